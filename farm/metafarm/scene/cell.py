@@ -94,6 +94,10 @@ class Scene:
         return [region for layer in self.layers for region in layer.regions]
 
     @property
+    def sites(self) -> tuple[int, int]:
+        return self.macrocell.shape if self.macrocell else (1, 1)
+
+    @property
     def height(self) -> float:
         return sum(layer.thickness for layer in self.layers)
 

@@ -47,7 +47,7 @@ def plan_run(
 class RunSolver(ABC):
     """The `Solver` protocol, for anything that can complete a `Run`."""
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
     # Rough figures for a lossless cell, for estimates only.
     cell_steps_per_second: ClassVar[float]
     bytes_per_cell: ClassVar[float]

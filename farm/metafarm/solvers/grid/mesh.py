@@ -47,11 +47,12 @@ def plan_mesh(scene: Scene, settings: Settings) -> Mesh:
     envelope = scene.envelope
     step = settings.step or _lateral_step(scene, settings)
     axes = []
-    for period, widest, uniform in zip(
-        scene.period, envelope.period, envelope.uniform, strict=True
+    for period, widest, uniform, sites in zip(
+        scene.period, envelope.period, envelope.uniform, scene.sites, strict=True
     ):
-        # An even count lets mirror planes fall on the grid.
-        cells = max(4, 2 * math.ceil(max(widest, period / SLACK) / step / 2 - 1e-9))
+        # An even count lets mirror planes fall on the grid, and every site meets it alike.
+        pairs = math.ceil(max(widest, period / SLACK) / sites / step / 2 - 1e-9)
+        cells = sites * max(4, 2 * pairs)
         axes.append(Axis(1, step, uniform=True) if uniform else Axis(cells, period / cells))
     layers = tuple(
         _layer_steps(layer, max(thickest, layer.thickness / SLACK), step, scene, settings)
@@ -84,8 +85,7 @@ def _lateral_step(scene: Scene, settings: Settings) -> float:
     if all(envelope.uniform):
         return shortest / (8 * level.points_per_wavelength)  # one column of cells costs nothing
     patterned = [medium for layer in scene.layers if layer.regions for medium in layer.media]
-    sites = scene.macrocell.shape if scene.macrocell else (1, 1)
-    axes = zip(envelope.period, sites, envelope.uniform, strict=True)
+    axes = zip(envelope.period, scene.sites, envelope.uniform, strict=True)
     pitch = min(period / count for period, count, uniform in axes if not uniform)
     # A meta-atom with room for more waves resonates more sharply, which magnifies the grid's error.
     crowding = math.sqrt(np.clip(pitch / shortest / 2, 1, 1.25))
