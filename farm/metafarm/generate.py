@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from metafarm.arrays import Integers, Real
 from metafarm.dataset import Failure, Row, Writer, open_writer
-from metafarm.dataset.schema import PROGRESS, Header, matrix, points_of
+from metafarm.dataset.schema import PROGRESS, Header, points_of, rows_of
 from metafarm.jobs import Executor, Job, Records, in_process
 from metafarm.solvers import SolverSpec
 from metafarm.storage import Folder
@@ -155,15 +155,8 @@ class _Plan:
         return tuple((self.twins[self.twin_of[c]], self.points[c]) for c in self.copies[start:stop])
 
     def _reused_rows(self) -> Iterator[tuple[int, Row]]:
-        first, names = 0, self.writer.header.study.outputs
+        first, study = 0, self.writer.header.study
         for table in self.writer.dataset.tables() if len(self.reused) else ():
             wanted = self.reused[(self.reused >= first) & (self.reused < first + len(table))]
-            rows, first = table.take(wanted - first), first + len(table)
-            values = {name: matrix(rows[name]) for name in names}
-            for i, at in enumerate(wanted):
-                outputs = {name: column[i] for name, column in values.items()}
-                converged, error = (
-                    rows["status"][i].as_py() == "ok",
-                    rows["energy_error"][i].as_py(),
-                )
-                yield at, Row(self.points[at], outputs, converged, 0.0, error)
+            yield from zip(wanted, rows_of(study, table.take(wanted - first)), strict=True)
+            first += len(table)

@@ -1,6 +1,8 @@
 """Pictures of a cell, and the look that all charts share."""
 
 import io
+from collections.abc import Sequence
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,13 @@ from typing import Any
 import numpy as np
 import shapely
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 from shapely.plotting import patch_from_polygon
 
 from metafarm.arrays import Integers, Real
 from metafarm.errors import InputError
 from metafarm.scene import Layer, Medium, Scene
+from metafarm.solvers.maps import FieldMap
 from metafarm.storage import Folder
 from metafarm.study import Study
 
@@ -21,9 +24,14 @@ BLUE, ORANGE, INK, GREY = "#2a6fbb", "#e07b1a", "#1c2430", "#8a94a3"
 MATERIALS = ("#5b7fa6", "#e8c987", "#8fb996", "#c98b8b", "#a08bc0", "#7fc4c9", "#b5b5b5")
 
 
-def new_figure(panels: int = 1, width: float | None = None) -> tuple[Figure, list[Any]]:
-    figure = Figure((width or (5.2 if panels == 1 else 10), 3.6), layout="constrained")
-    axes = list(figure.subplots(1, panels, squeeze=False)[0])
+def new_figure(
+    panels: int = 1, width: float | None = None, columns: int = 0
+) -> tuple[Figure, list[Any]]:
+    columns = columns or (panels if panels <= 5 else 3)
+    rows = -(-panels // columns)
+    size = width or (5.2 if panels == 1 else 10), 0.6 + 3 * rows
+    figure = Figure(size, layout="constrained")
+    axes = [figure.add_subplot(rows, columns, at + 1) for at in range(panels)]
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, axes
@@ -45,7 +53,7 @@ def save_png(figure: Figure, out: str | PathLike[str]) -> None:
 def spectral_axis(axes: Any, study: Study, output: str) -> tuple[Real, Integers]:
     """Label the x axis for an output. Returns ascending x values, and the order that gives them."""
     light = study.spec.light
-    x = np.array(light.frequencies_ghz or study.light.wavelengths)
+    x = np.array(light.listed)
     label = "frequency (GHz)" if light.frequencies_ghz else f"wavelength ({study.spec.unit})"
     if study.output_size(output) != len(x):
         x, label = np.arange(study.output_size(output)), "site"
@@ -84,6 +92,29 @@ def cell_figure(scene: Scene, unit: str) -> Figure:
     )
     for text in legend.get_texts():
         text.set_parse_math(False)  # a $ in a material's name does not start a formula
+    return figure
+
+
+def field_figure(
+    scene: Scene, unit: str, maps: list[FieldMap], wavelengths: Sequence[float], *, magnetic: bool
+) -> Figure:
+    """One row for each xz cut and one column for each wavelength, with the shapes outlined."""
+    figure, panels = new_figure(len(maps) * len(wavelengths), 13, len(wavelengths))
+    faces = np.cumsum([0, *(layer.thickness for layer in scene.layers)])
+    for axes, (cut, at) in zip(panels, product(maps, range(len(wavelengths))), strict=True):
+        intensity = (abs((cut.h if magnetic else cut.e)[at]) ** 2).sum(axis=0)
+        # A metal's corner is singular, and would leave the rest of the map black.
+        look = {"cmap": "inferno", "vmin": 0, "vmax": np.quantile(intensity, 0.995)}
+        figure.colorbar(axes.pcolormesh(cut.columns, cut.rows, intensity, **look), shrink=0.7)
+        line = shapely.LineString([(side * scene.period[0], cut.cut.position) for side in (-1, 1)])
+        for layer, z in zip(scene.layers, faces, strict=False):
+            spans = [region.outline.intersection(line) for region in layer.regions]
+            for left, _, right, _ in shapely.bounds(shapely.get_parts(spans)) if spans else ():
+                box = Rectangle((left, z), right - left, layer.thickness)
+                axes.add_patch(box).set(fill=False, color="white", linewidth=0.6)
+            axes.axhline(z, color="white", linewidth=0.4)
+        title = f"|{'H' if magnetic else 'E'}|² at {wavelengths[at]:.5g}, y = {cut.cut.position:g}"
+        axes.set(title=title, xlabel=f"x ({unit})", ylabel=f"z ({unit})", aspect="equal")
     return figure
 
 

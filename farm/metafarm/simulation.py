@@ -1,7 +1,7 @@
 """`simulate`: from a study to a dataset, on the fleet."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -26,6 +26,7 @@ def simulate(
     seed: int = 0,
     grid: bool = False,
     points: Points | None = None,
+    outputs: Sequence[str] | None = None,
     solver: str = "yee",
     accuracy: Accuracy = "standard",
     workers: int | None = None,
@@ -37,9 +38,9 @@ def simulate(
     """Simulate the points that `out` does not have yet, and return what was done.
 
     Choose them with one of `samples`, `grid` and `points`. A point that fails is logged and
-    counted in the result, and is tried again by the next call.
+    counted in the result, and is tried again by the next call. `outputs` keeps fewer columns.
     """
-    study = load_study(study)
+    study = load_study(study).keeping(outputs)
     chosen = (samples is not None) + grid + (points is not None)
     if chosen > 1 or (not chosen and study.space.size):
         raise InputError("Choose the points with exactly one of --samples, --grid and --points.")

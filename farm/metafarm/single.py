@@ -37,7 +37,7 @@ def solve(
     """The response of the structure whose parameters are `at`."""
     study = load_study(study)
     with closing(choose_solver(study, solver, accuracy, None).build(threads)) as built:
-        return built.solve(study.scene(_point(study, at)))
+        return built.solve(study.scene(point_at(study, at)))
 
 
 def field_maps(
@@ -59,7 +59,7 @@ def field_maps(
             f"The materials are fitted from {min(band):g} to {max(band):g} {study.spec.unit}. "
             f"Choose wavelengths in that range, not {list(wavelengths)}."
         )
-    scene = study.scene(_point(study, at))
+    scene = study.scene(point_at(study, at))
     scene = replace(scene, light=replace(scene.light, wavelengths=tuple(wavelengths)))
     with closing(choose_solver(study, solver, accuracy, None).build(threads)) as built:
         return built.fields(scene, cuts, polarization)
@@ -86,7 +86,7 @@ def show(
     """Estimate one structure's cost, and draw it as a PNG at `out`. Nothing is simulated."""
     study = load_study(study)
     typical = sample(study.space, 1)[0]
-    point = _point(
+    point = point_at(
         study, {name: typical[where] for name, where in study.space.slices.items()} | dict(at or {})
     )
     scene = study.scene(point)
@@ -99,7 +99,7 @@ def show(
     return Preview(study, point, scene, estimate, named, len(find_twins(study)))
 
 
-def _point(study: Study, values: Values) -> Real:
+def point_at(study: Study, values: Values) -> Real:
     values, parameters = values or {}, study.spec.parameters
     for name in values.keys() - parameters.keys():
         raise InputError(f"{name!r} is not a parameter. {suggestion(name, parameters)}")

@@ -67,7 +67,7 @@ def datasets_in(location: Location) -> list[Folder]:
     """A dataset's folder, or the datasets of a campaign: its own, its test set and its checks."""
     folder = Folder.at(location)
     checks = [f"checks/{name}" for name in (folder / "checks").names()]
-    inner = [folder / name for name in ("dataset", "test", *checks)]
+    inner = [folder / name for name in ("dataset", "draft", "test", *checks)]
     return [place for place in inner if place.has(METADATA)] or [folder]
 
 

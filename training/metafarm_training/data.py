@@ -1,76 +1,128 @@
-"""The rows that a model learns from."""
+"""The rows that a model learns from. Their outputs stay in the shards until they are read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metafarm.arrays import Integers, Real
+from metafarm.arrays import Flags, Integers, Real
 from metafarm.dataset import Dataset
 from metafarm.dataset.remote import Served
 from metafarm.dataset.schema import Header, differences, matrix, points_of
 from metafarm.errors import DatasetError
 from metafarm.generate import find_rows
 from metafarm.study import Study
-from metafarm.study.twins import Twin
+from metafarm.study.twins import Twin, find_twins
 
 
 @dataclass(frozen=True)
-class ServedValues:
-    """Outputs that stay on their servers until each worker fetches its share.
+class Shard:
+    dataset: Dataset
+    name: str
 
-    Attributes:
-        places: Each row's position among all rows of the datasets, laid end to end.
-        twin_of: The index in `twins` of the symmetry that turns it into the row wanted, or −1.
-    """
+    def read(self, columns: list[str], places: Integers) -> Real:
+        table = self.dataset.read_shard(self.name, columns).take(places)
+        return np.hstack([matrix(table[name]) for name in columns])
 
-    datasets: Sequence[Dataset]
-    places: Integers
-    twin_of: Integers
-    twins: Sequence[Twin] = ()
 
-    def share(self, rank: int, count: int) -> tuple[Integers, Real]:
-        """One of `count` equal runs of rows, and their values. Only their shards are fetched."""
-        study = self.datasets[0].study
-        rows = np.array_split(np.argsort(self.places, kind="stable"), count)[rank]
-        places, first = self.places[rows], 0
-        values = np.empty((len(rows), sum(map(study.output_size, study.outputs))), np.float32)
-        for dataset in self.datasets:
-            assert isinstance(dataset.folder, Served)
-            for name in dataset.shards:
-                end = first + dataset.folder.row_counts[name]
-                start, stop = places.searchsorted([first, end])
-                if start < stop:
-                    shard = dataset.read_shard(name, list(study.outputs))
-                    values[start:stop] = _joined(study, shard.take(places[start:stop] - first))
-                first = end
-        return rows, _transformed(study, values, self.twins, self.twin_of[rows])
+Reader = Callable[[Shard, list[str], Integers], Real]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Points, and each one's outputs laid end to end in the study's order."""
+    """
+    Attributes:
+        origins: For each point, its shard's index, its row there, and the index in `twins` of the
+            symmetry that turns that row into this one, or −1.
+    """
 
     header: Header
     points: Real
-    outputs: Real | ServedValues
+    origins: Integers
+    shards: Sequence[Shard]
     sources: list[dict[str, Any]]
+    twins: Sequence[Twin]
+
+    def __len__(self) -> int:
+        return len(self.points)
 
     @property
     def study(self) -> Study:
         return self.header.study
 
-    @property
+    def take(self, rows: Integers | Flags | slice) -> Self:
+        return replace(self, points=self.points[rows], origins=self.origins[rows])
+
+    @cached_property
     def values(self) -> Real:
-        """The outputs of every point, fetched if they are on a server."""
-        if not isinstance(self.outputs, ServedValues):
-            return self.outputs
-        rows, values = self.outputs.share(0, 1)
-        return values[np.argsort(rows)]
+        """Each row's outputs, laid end to end in the study's order."""
+        return self.read(Shard.read)
+
+    def read(self, reader: Reader) -> Real:
+        """As `values`. Only the shards that hold these rows are fetched."""
+        study, (shards, places, twin_of) = self.study, self.origins.T
+        values = np.empty((len(self), study.output_count), np.float32)
+        order = np.argsort(shards, kind="stable")
+        numbers, starts = np.unique(shards[order], return_index=True)
+        for number, rows in zip(numbers, np.split(order, starts[1:]), strict=False):
+            values[rows] = reader(self.shards[number], list(study.outputs), places[rows])
+        for at, twin in enumerate(self.twins):
+            copies = twin.outputs(study.split(values[twin_of == at]))
+            values[twin_of == at] = np.hstack(list(copies.values()))
+        return values
+
+    def keeping(self, outputs: Sequence[str] | None) -> Self:
+        """The same rows with fewer columns."""
+        study = self.study.keeping(outputs)
+        if study is self.study:
+            return self
+        return replace(self, header=replace(self.header, study=study), twins=find_twins(study))
+
+    def with_twins(self) -> Self:
+        """Add every symmetric copy that is missing."""
+        points, origins = self.points, self.origins
+        for at, twin in enumerate(self.twins):
+            image = twin.apply(self.study, self.points)
+            new = find_rows(image, points) < 0
+            copies = np.column_stack([self.origins[new, :2], np.full(new.sum(), at)])
+            points, origins = np.vstack([points, image[new]]), np.vstack([origins, copies])
+        return replace(self, points=points, origins=origins)
+
+    @cached_property
+    def families(self) -> Integers:
+        return families(self.study, self.twins, self.points)
+
+    def split(
+        self, count: int, *, from_end: bool = False, spared: Flags | None = None
+    ) -> tuple[Self, Self]:
+        """The other structures, and `count` of them. Symmetric copies stay together.
+
+        The choice depends on the points alone, so a structure keeps its side as a dataset grows.
+        `spared` rows are taken last.
+        """
+        keys, first = np.unique(self.families, return_index=True)
+        keys = keys if spared is None else keys[np.argsort(spared[first], kind="stable")]
+        held = np.isin(self.families, (keys[::-1] if from_end else keys)[:count])
+        return self.take(~held), self.take(held)
+
+    @property
+    def structures(self) -> int:
+        return len(np.unique(self.families))
+
+
+def families(study: Study, twins: Sequence[Twin], points: Real) -> Integers:
+    """A pseudo-random number for each point, which its symmetric copies share."""
+    import pandas as pd
+
+    images = [study.space.rounded(points), *(twin.apply(study, points) for twin in twins)]
+    keys = [pd.util.hash_pandas_object(pd.DataFrame(image), index=False) for image in images]
+    # Hashed again, or a structure with many distinct copies would tend to a low number.
+    return pd.util.hash_array(np.min(keys, axis=0))
 
 
 def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> Examples:
@@ -82,15 +134,32 @@ def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> 
                 f"{other.folder} cannot be trained on together with {first.folder}: {found}. "
                 "Train a model for each."
             )
-    study, served = first.study, all(isinstance(d.folder, Served) for d in datasets)
-    index = ["id", "status", *study.spec.parameters]
-    table = pa.concat_tables(d.skim(index) if served else d.table() for d in datasets)
+    study = first.study
+    indexes = [_index(dataset, ["id", "status", *study.spec.parameters]) for dataset in datasets]
+    table = pa.concat_tables(table for table, _ in indexes)
+    counts = np.array([count for _, counts in indexes for count in counts], int)
     usable = np.flatnonzero(pc.equal(table["status"], "ok").to_numpy() | unconverged)
     # Sorting by id makes the model independent of the order in which the workers finished.
-    places = usable[np.unique(table["id"].take(usable).to_numpy(), return_index=True)[1]]
-    table, as_stored = table.take(places), np.full(len(places), -1)
-    outputs = ServedValues(datasets, places, as_stored) if served else _joined(study, table)
-    return Examples(first.header, points_of(study.space, table), outputs, [*map(_source, datasets)])
+    rows = usable[np.unique(table["id"].take(usable).to_numpy(), return_index=True)[1]]
+    shard = counts.cumsum().searchsorted(rows, "right")
+    places = rows - (counts.cumsum() - counts)[shard]
+    return Examples(
+        first.header,
+        points_of(study.space, table.take(rows)),
+        np.column_stack([shard, places, np.full(len(rows), -1)]),
+        [Shard(dataset, name) for dataset in datasets for name in dataset.shards],
+        [*map(_source, datasets)],
+        find_twins(study),
+    )
+
+
+def _index(dataset: Dataset, columns: list[str]) -> tuple[pa.Table, list[int]]:
+    """Some columns of every row, and the length of each shard."""
+    if isinstance(dataset.folder, Served):
+        return dataset.skim(columns), [dataset.folder.row_counts[name] for name in dataset.shards]
+    empty = dataset.header.table([]).select(columns)
+    tables = [table.cast(empty.schema) for table in dataset.tables(columns)]
+    return pa.concat_tables([empty, *tables]), [*map(len, tables)]
 
 
 def _source(dataset: Dataset) -> dict[str, Any]:
@@ -99,40 +168,3 @@ def _source(dataset: Dataset) -> dict[str, Any]:
     if isinstance(dataset.folder, Served):
         source |= {"name": unquote(source["name"]), "url": uri}
     return source
-
-
-def _joined(study: Study, table: pa.Table) -> Real:
-    return np.hstack([matrix(table[name]) for name in study.outputs])
-
-
-def split_outputs(study: Study, values: Any) -> dict[str, Any]:
-    """Views of each output's columns in an array or tensor whose last axis holds them all."""
-    ends = np.cumsum([study.output_size(name) for name in study.outputs]).tolist()
-    return {n: values[..., a:b] for n, a, b in zip(study.outputs, [0, *ends], ends, strict=False)}
-
-
-def with_twins(examples: Examples, twins: list[Twin]) -> tuple[Real, Real | ServedValues, Integers]:
-    """Add every symmetric copy that is missing. Returns points, values and each row's family."""
-    study, points, outputs = examples.study, examples.points, examples.outputs
-    source, twin_of = np.arange(len(points)), np.full(len(points), -1)
-    original = source.copy()
-    for at, twin in enumerate(twins):
-        image = twin.apply(study, examples.points)
-        found = find_rows(image, examples.points)
-        original = np.where(found >= 0, np.minimum(original, found), original)
-        new = np.flatnonzero(find_rows(image, points) < 0)
-        points, source = np.vstack([points, image[new]]), np.append(source, new)
-        twin_of = np.append(twin_of, np.full(len(new), at))
-    if isinstance(outputs, ServedValues):
-        outputs = replace(outputs, places=outputs.places[source], twin_of=twin_of, twins=twins)
-    else:
-        outputs = _transformed(study, outputs[source], twins, twin_of)
-    return points, outputs, np.unique(original[source], return_inverse=True)[1]
-
-
-def _transformed(study: Study, values: Real, twins: Sequence[Twin], twin_of: Integers) -> Real:
-    """Turn each row of `values`, in place, into that of its twin."""
-    for at, twin in enumerate(twins):
-        copies = twin.outputs(split_outputs(study, values[twin_of == at]))
-        values[twin_of == at] = np.hstack(list(copies.values()))
-    return values

@@ -1,9 +1,14 @@
-"""Ray Train round the plain loop."""
+"""Ray Train round the plain loop. Workers take seconds to start, so one group does many fits."""
 
 import os
+import pickle
 import sys
 import tempfile
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,74 +21,122 @@ import torch
 from ray.train.backend import Backend
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from metafarm.arrays import Integers, Real
+from metafarm.dataset.remote import Served
 from metafarm.errors import MetafarmError, SetupError
 from metafarm.fleet.cluster import connect, environment, possible_nodes
 from metafarm.storage import Folder
-from metafarm_training.ensemble import Ensemble
-from metafarm_training.fit import State, Task, Worker, fit
+from metafarm_training.data import Shard
+from metafarm_training.desk import Desk
+from metafarm_training.fit import Fitted, Task, fit, pack
+from metafarm_training.worker import Worker
 
-MAX_FAILURES = 3
+MAX_FAILURES, LEAVING_SECONDS = 3, 20
 SETTINGS = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # by default, the end of a fit is noticed 2 s late
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # by default, the end of a fit is noticed 2 s late
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "900",  # time for an autoscaler to boot a node
 }
+# Train wants a worker to hold something, and a share of a core would keep a solver off all of it.
+NO_CORE = {"CPU": 0, "memory": 64 << 20}
 
 
-def fit_on_ray(
-    task: Task, folder: Folder, checkpoint: str, workers: int, address: str | None
-) -> tuple[Ensemble, float]:
-    """Each worker takes a GPU if the cluster has, or can get, enough, and otherwise a core."""
+def has_gpus(workers: int) -> bool:
+    return sum(node.get("GPU", 0) for node in possible_nodes()) >= workers
+
+
+@contextmanager
+def training_group(
+    workers: int, address: str | None, *, own_cores: bool = True
+) -> Iterator[Callable[[Task, Folder, str], Fitted]]:
+    """Start the workers in the background, and yield a function that has them fit a task.
+
+    Each takes a GPU if the cluster has, or can get, enough. Otherwise it takes a core, unless
+    `own_cores` is false: it then shares those of a fleet that is idle while it trains.
+    """
     with (
         connect(address, cpus=workers),
-        tempfile.TemporaryDirectory() as scratch,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         environment(SETTINGS),
     ):
         local = all(node["NodeManagerAddress"].startswith("127.") for node in ray.nodes())
-        nodes = possible_nodes()
-        gpu = sum(node.get("GPU", 0) for node in nodes) >= workers
+        nodes, gpu = possible_nodes(), has_gpus(workers)
         if nodes and not gpu and (cores := sum(node["CPU"] for node in nodes)) < workers:
             raise SetupError(f"The cluster has {cores:g} core(s), not {workers}. Lower --workers.")
-        config = {
-            "task": ray.put(task),
-            "store": (folder, checkpoint, ray.get_runtime_context().get_node_id()),
-            "rendezvous": scratch if local or workers == 1 else None,
-        }
+        node = ray.get_runtime_context().get_node_id()
+        here = NodeAffinitySchedulingStrategy(node, soft=False)
+        desk: Any = ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here).remote()
+        rendezvous = scratch if local or workers == 1 else None
         trainer = ray.train.torch.TorchTrainer(
-            _train,
-            train_loop_config=config,
-            torch_config=_OwnGroup() if config["rendezvous"] else None,
-            scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=gpu),
+            _serve,
+            train_loop_config={"desk": desk, "node": node, "rendezvous": rendezvous},
+            torch_config=_OwnGroup() if rendezvous else None,
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=workers,
+                use_gpu=gpu,
+                resources_per_worker=None if gpu or own_cores else NO_CORE,
+            ),
             run_config=ray.train.RunConfig(
                 storage_path=scratch,
                 failure_config=ray.train.FailureConfig(MAX_FAILURES, controller_failure_limit=0),
             ),
         )
+        group = _in_background(trainer.fit)
+
+        def fitter(task: Task, folder: Folder, checkpoint: str) -> Fitted:
+            # Inside a list, the task is passed on without the desk loading torch to open it.
+            answer = desk.ask.remote([ray.put((task, folder, checkpoint))]).future()
+            wait([answer, group], return_when=FIRST_COMPLETED)
+            if error := (answer if answer.done() else group).exception():
+                cause = str(error).strip().splitlines()[-1]
+                raise SetupError(f"Training on {workers} worker(s) failed: {cause}") from error
+            result = pickle.loads(answer.result())
+            if isinstance(result, MetafarmError):
+                raise result
+            return result
+
         try:
-            result = trainer.fit().return_value
-        except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise SetupError(f"Training on {workers} worker(s) failed: {cause}") from error
-    if isinstance(result, MetafarmError):
-        raise result
-    weights, validation_mse = result
-    return Ensemble.from_bytes(task.recipe, weights), validation_mse
+            yield fitter
+            desk.ask.remote(None)
+            wait([group], LEAVING_SECONDS)
+        finally:
+            ray.kill(desk)  # a worker that is still training stops at its next checkpoint
 
 
-def _train(config: dict[str, Any]) -> tuple[bytes, float] | MetafarmError:
-    context, device = ray.train.get_context(), ray.train.torch.get_device()
+def _in_background(function: Callable[[], Any]) -> Future[Any]:
+    """A pool's thread would keep an interrupted program alive."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _serve(config: dict[str, Any]) -> None:
+    context, device, desk = ray.train.get_context(), ray.train.torch.get_device(), config["desk"]
     rank, count = context.get_world_rank(), context.get_world_size()
     if device.type == "cuda":
         torch.cuda.set_device(device)  # where NCCL puts the objects that it gathers
     if count > 1 and config["rendezvous"]:
         _join_on_loopback(config["rendezvous"], rank, count, device)
-    # Checkpoints are written by the node that asked for the model, so no disk need be shared.
-    folder, name, node = config["store"]
-    there = {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
-    write = ray.remote(Folder.write).options(**there)
-    stored = ray.get(ray.remote(Folder.read_if_present).options(**there).remote(folder, name))
+    beside_desk = ray.get_runtime_context().get_node_id() == config["node"]
 
-    def save(state: State) -> None:
-        ray.get(write.remote(folder, name, safetensors.torch.save(state)))
+    def at_desk(function: Callable[..., Any], *arguments: Any) -> Any:
+        if beside_desk:
+            return function(*arguments)
+        try:
+            return ray.get(desk.call.remote(function, *arguments))
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+
+    def read(shard: Shard, columns: list[str], places: Integers) -> Real:
+        if isinstance(shard.dataset.folder, Served):
+            return shard.read(columns, places)
+        return at_desk(Shard.read, shard, columns, places)
 
     def gather(value: Any) -> list[Any]:
         values = [value] * count
@@ -91,14 +144,30 @@ def _train(config: dict[str, Any]) -> tuple[bytes, float] | MetafarmError:
             torch.distributed.all_gather_object(values, value)
         return values
 
-    resume = safetensors.torch.load(stored) if stored else None
+    worker = Worker(rank, count, device, gather, torch.distributed.all_reduce, read)
+    number, job = ray.get(desk.job.remote(0))
+    while job:
+        answer = _answer(worker, desk, *ray.get(job[0]))
+        if not rank:
+            ray.get(desk.answer.remote(number, pickle.dumps(answer)))
+        number, job = ray.get(desk.job.remote(number + 1))
+
+
+def _answer(
+    worker: Worker, desk: Any, task: Task, folder: Folder, checkpoint: str
+) -> Fitted | MetafarmError:
+    stored = ray.get(desk.call.remote(Folder.read_if_present, folder, checkpoint))
+    worker = replace(
+        worker,
+        resume=safetensors.torch.load(stored) if stored else None,
+        save=lambda state: ray.get(desk.call.remote(Folder.write, folder, checkpoint, pack(state))),
+    )
     try:
-        worker = Worker(rank, count, device, ray.train.torch.prepare_model, resume, save, gather)
-        ensemble, error = fit(ray.get(config["task"]), worker)
+        fitted = fit(task, worker)
     except MetafarmError as refusal:  # trying again would not help
         return refusal
-    ray.train.report({"validation_mse": error})
-    return ensemble.to_bytes(), error
+    ray.train.report(fitted.history[-1] if fitted.history else {})
+    return fitted
 
 
 def _join_on_loopback(folder: str, rank: int, count: int, device: torch.device) -> None:

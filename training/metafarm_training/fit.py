@@ -1,173 +1,250 @@
-"""The one training loop. It is plain torch: Ray Train only supplies its `Worker`.
-
-Each member of the ensemble is kept from a different share of the structures. So every row both
-trains the ensemble and measures the error of a member that never saw it.
-
-A worker holds the outputs of its own share of the rows. Of the others it learns only the few
-components that the network predicts, and a sample of bounded size.
-"""
+"""The one training loop. It is plain torch: Ray Train only supplies its `Worker`."""
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from metafarm.arrays import Integers, Real
-from metafarm.errors import InputError, MetafarmError
-from metafarm_training.data import ServedValues
-from metafarm_training.ensemble import Ensemble
+from metafarm.errors import InputError
+from metafarm_training.batches import Batch, Batches, Rows, encode, tensors
+from metafarm_training.data import Examples
+from metafarm_training.models import Moment, Network
+from metafarm_training.optimizers import build_optimizer
 from metafarm_training.recipe import Recipe, Stage
+from metafarm_training.worker import State, Worker
 
-State = dict[str, Tensor]
-BASIS_ROWS, CALIBRATION_ROWS = 2000, 4096  # enough, whatever the dataset's size
+SAMPLE_ROWS, SAMPLE_VALUES = 1024, 8_000_000  # of each sample, whatever the dataset's size
+LOOKS = 20  # validations in a stage that does not need one after every epoch
+WARMUP, LOWEST_RATE = 0.05, 1e-6
+HISTORY = ("stage", "epoch", "seconds", "training_loss", "validation_loss")
+
+
+class Diverged(InputError):
+    pass
 
 
 @dataclass(frozen=True)
 class Task:
     """
     Attributes:
-        family: Rows with the same number are symmetric copies, and are held out together.
-        probes: Points with no label, at which the members' usual disagreement is measured.
+        examples: The `training` rows come first, and the validation rows after them. Where
+            some are drafts, the points have one more column, which is 1 for those.
+        start: Weights to begin from, as safetensors. Those of another shape are left out.
+        first_stage: The stages before it are in `start` already.
     """
 
     recipe: Recipe
-    bounds: Real
-    points: Real
-    values: Real | ServedValues
-    family: Integers
-    probes: Real
+    examples: Examples
+    training: int
     seed: int = 0
+    start: bytes | None = None
+    first_stage: int = 0
 
 
 @dataclass(frozen=True)
-class Worker:
-    """One process's part in the training. The default is the only process, on the CPU.
-
-    Attributes:
-        gather: Takes a value from each worker, and gives all of them to each.
-    """
-
-    rank: int = 0
-    count: int = 1
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    wrap: Callable[[nn.Module], nn.Module] = lambda module: module
-    resume: State | None = None
-    save: Callable[[State], None] = lambda state: None
-    gather: Callable[[Any], list[Any]] = lambda value: [value]
+class Fitted:
+    weights: bytes
+    history: list[dict[str, float]]
+    validation: Rows
+    seconds: float  # of CPU time on a CPU, so that a busy machine does not count
 
 
-class _Share:
-    """One worker's rows, and the ways to pool them with those of the others."""
-
-    def __init__(self, task: Task, worker: Worker) -> None:
-        self._gather, self._total, refusal = worker.gather, len(task.points), None
-        try:
-            if isinstance(task.values, ServedValues):
-                self.rows, self.values = task.values.share(worker.rank, worker.count)
-            else:
-                self.rows = np.arange(worker.rank, self._total, worker.count)
-                self.values = task.values[worker.rank :: worker.count]
-        except MetafarmError as error:
-            refusal = error
-        # All stop together, or the others would wait for the one that could not fetch its share.
-        for first in filter(None, self._gather(refusal)):
-            raise first
-
-    def mean(self) -> Real:
-        return np.sum(self._gather(self.values.sum(axis=0, dtype=float)), axis=0) / self._total
-
-    def pooled(self, mine: Real, step: int = 1) -> Real:
-        """Every `step`th row of an array of which each worker has its own rows."""
-        kept = self.rows % step == 0
-        rows, parts = zip(*self._gather((self.rows[kept], mine[kept])), strict=True)
-        return np.concatenate(parts)[np.argsort(np.concatenate(rows))]
-
-
-def fit(task: Task, worker: Worker | None = None) -> tuple[Ensemble, float]:
-    """Return the trained ensemble, and its members' MSE on the rows kept from them."""
+def fit(task: Task, worker: Worker | None = None) -> Fitted:
     worker = worker or Worker()
-    tensor = partial(torch.tensor, dtype=torch.float32, device=worker.device)
-    share, points = _Share(task, worker), tensor(task.points)
-    sample = share.pooled(share.values, max(1, len(points) // BASIS_ROWS))
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(task.seed)
-        ensemble = Ensemble.for_data(task.recipe, task.bounds, share.mean(), sample)
-    ensemble.to(worker.device)
-    shuffled = np.random.default_rng(task.seed).permutation(task.family.max() + 1)
-    held_by = shuffled[task.family] % ensemble.members
-    allowed = [np.flatnonzero(held_by != member) for member in range(ensemble.members)]
+    # Weights that decay into denormal numbers slow a core several times.
+    torch.set_flush_denormal(True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(task.seed)
+            return _Fit(task, worker).run()
+    finally:
+        torch.set_flush_denormal(False)
 
-    done = int(worker.resume["step"]) if worker.resume else 0
-    if worker.resume:
-        ensemble.load_state_dict(_part(worker.resume, "model."))
-    module, first, saved = worker.wrap(ensemble), 0, time.monotonic()
-    # Encoded only now: wrapping gives every worker the first one's components.
-    targets = tensor(share.pooled(ensemble.encode(tensor(share.values)).cpu().numpy()))
-    for stage in task.recipe.stages:
-        steps = stage.length(len(points))
-        optimizer = torch.optim.AdamW(
-            ensemble.parameters(), weight_decay=stage.weight_decay, fused=True
+
+def pack(state: State) -> bytes:
+    return safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in state.items()})
+
+
+def loss_of(errors: Tensor, stage: Stage, epoch: float, wavelengths: int) -> Tensor:
+    """The mean over members and values, summed over rows."""
+    errors = errors.float()
+    if stage.loss == "huber":
+        each = torch.nn.functional.huber_loss(
+            errors, torch.zeros_like(errors), reduction="none", delta=stage.delta
         )
-        if worker.resume and first < done < first + steps:
-            _restore(optimizer, worker.resume)
-        for step in range(max(first, done), first + steps):
-            # Each worker takes a slice of the same batch, so their number does not matter.
-            draws = np.random.default_rng([task.seed, step]).random(stage.batch)
-            mine = draws[worker.rank :: worker.count]
-            rows = torch.from_numpy(
-                np.array([own[(mine * len(own)).astype(int)] for own in allowed])
-            )
-            errors = (module(points[rows]) - targets[rows]) / ensemble.scale[0]
-            optimizer.zero_grad()
-            (errors.square().sum() * worker.count / stage.batch).backward()
-            optimizer.param_groups[0]["lr"] = _learning_rate(stage, (step - first + 1) / steps)
+    else:
+        each = errors.square() if stage.loss == "mse" else errors.abs()
+    total = each.mean()
+    if stage.shape and wavelengths > 1 and (weight := stage.shape.weight_at(epoch)):
+        total = total + weight * errors.unflatten(-1, (-1, wavelengths)).diff().square().mean()
+    return total * errors.shape[1]
+
+
+class _Fit:
+    def __init__(self, task: Task, worker: Worker) -> None:
+        self.task, self.worker, recipe = task, worker, task.recipe
+        self.clock = time.process_time if worker.device.type == "cpu" else time.monotonic
+        self.began, self.saved = self.clock(), time.monotonic()
+        study, rows = task.examples.study, len(task.examples)
+        memory = recipe.memory_mb * 2**20
+        self.batches = Batches(task.examples, task.training, memory, worker, task.seed)
+        most = min(SAMPLE_ROWS, max(16, SAMPLE_VALUES // study.output_count))
+        sample, held = _spread(0, task.training, most), _spread(task.training, rows, most)
+        points, values = self.batches.pooled(np.concatenate([sample, held]))
+        self.validation = points[len(sample) :], values[len(sample) :]
+
+        self.network = network = recipe.build(study)
+        if task.start:
+            _load_matching(network, safetensors.torch.load(task.start))
+        if not task.first_stage:
+            rows_sampled = points[: len(sample)], values[: len(sample)]
+            network.adapt(*tensors(rows_sampled, torch.device("cpu")))
+        # Another machine's decomposition may differ in sign, so all take the first one's.
+        network.load_state_dict(worker.gather(network.state_dict())[0])
+        self.history: list[list[float]] = []
+        if worker.resume:
+            network.load_state_dict(_part(worker.resume, "model."))
+            self.history = worker.resume["history"].tolist()
+            self.began -= float(worker.resume["seconds"])
+        network.to(worker.device)
+        points, values = (array[worker.rank :: worker.count] for array in self.validation)
+        self.held = encode(network, (points, values), worker.device) if len(points) else None
+
+    def run(self) -> Fitted:
+        resume = self.worker.resume
+        first, step = resume["position"].tolist() if resume else (self.task.first_stage, 0)
+        for number in range(first, len(self.task.recipe.stages)):
+            self._stage(number, step, resume)
+            step, resume = 0, None
+        history = [dict(zip(HISTORY, entry, strict=True)) for entry in self.history]
+        weights = pack(self.network.state_dict())
+        return Fitted(weights, history, self.validation, self.clock() - self.began)
+
+    def _stage(self, number: int, done: int, resume: State | None) -> None:
+        network, worker, stage = self.network, self.worker, self.task.recipe.stages[number]
+        trained = getattr(network, stage.trains) if stage.trains else network
+        network.requires_grad_(False).eval()
+        weights = list(trained.requires_grad_().train().parameters())
+        optimizer = build_optimizer(stage, weights)
+        best, running = {}, torch.zeros(2, device=worker.device)
+        if resume:
+            _restore(optimizer, resume)
+            best, running = _part(resume, "best."), resume["running"].to(worker.device)
+        per_epoch = self.batches.steps_per_epoch(stage.batch)
+        steps = stage.length(per_epoch)
+        every = per_epoch if stage.halve_after or stage.stop_after else math.ceil(steps / LOOKS)
+        _, halvings = _patience(self._losses(number), stage)
+        for step in range(done, steps):
+            epoch, at = divmod(step, per_epoch)
+            batch = self.batches.take(network, stage.batch, number, epoch, at)
+            moment = Moment(stage.trains, step, (step + 1) / steps)
+            optimizer.zero_grad(set_to_none=False)
+            if len(batch.inputs):
+                loss = self._loss(batch, stage, epoch + 1, moment)
+                loss.backward()
+                running[0] += loss.detach()
+            running[1] += 1 / worker.count
+            for weight in weights:
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            worker.add_all([weight.grad for weight in weights])
+            if stage.clip:
+                torch.nn.utils.clip_grad_norm_(weights, stage.clip)
+            optimizer.param_groups[0]["lr"] = _learning_rate(stage, step, steps, halvings)
             optimizer.step()
-            if worker.rank == 0 and time.monotonic() > saved + task.recipe.checkpoint_seconds:
-                worker.save(_snapshot(ensemble, optimizer, step + 1))
-                saved = time.monotonic()
-        first += steps
+            if (step + 1) % every == 0 or step + 1 == steps:
+                trained.eval()
+                self._look(number, (step + 1) / per_epoch, running)
+                trained.train()
+                waited, halvings = _patience(self._losses(number), stage)
+                if stage.stop_after and not waited:
+                    best = {name: value.clone() for name, value in network.state_dict().items()}
+                if stage.stop_after and waited >= stage.stop_after:
+                    break
+            self._checkpoint([number, step + 1], optimizer, best, running)
+        if best:
+            network.load_state_dict(best)
 
-    ensemble.requires_grad_(False)
-    every = max(1, len(points) // CALIBRATION_ROWS)
-    values = tensor(share.pooled(share.values, every))
-    error = _calibrate(ensemble, points[::every], values, held_by[::every], tensor(task.probes))
-    if not math.isfinite(error):
-        raise InputError("Training diverged. Lower the recipe's learning_rate.")
-    return ensemble.cpu(), error
+    def _loss(self, batch: Batch, stage: Stage, epoch: float, moment: Moment) -> Tensor:
+        mixed = self.task.recipe.precision == "mixed"
+        with torch.autocast(self.worker.device.type, torch.bfloat16, enabled=mixed):
+            errors = self.network.errors(batch.inputs, batch.targets, moment)
+        wavelengths = len(self.network.study.light.wavelengths)
+        return loss_of(errors, stage, epoch, wavelengths) / batch.size
+
+    @torch.no_grad()
+    def _look(self, number: int, epoch: float, running: Tensor) -> None:
+        """Record the losses. All workers get the same numbers, and so stop together."""
+        worker, stage = self.worker, self.task.recipe.stages[number]
+        # This shares running statistics, and keeps rounding from moving the workers apart.
+        shared = [
+            value for value in self.network.state_dict().values() if value.is_floating_point()
+        ]
+        worker.add_all(shared, 1 / worker.count)
+        held = torch.zeros(1, device=worker.device)
+        parts = (array.split(self.network.rows_at_once) for array in self.held or ())
+        for inputs, targets in zip(*parts, strict=True):
+            batch = Batch(inputs, targets, len(self.validation[0]))
+            held += self._loss(batch, stage, math.inf, Moment(stage.trains))
+        worker.add_all([running, held])
+        losses = [float(running[0] / running[1]), float(held)]
+        running.zero_()
+        if not all(map(math.isfinite, losses)):
+            raise Diverged("Training diverged. Lower the recipe's learning_rate.")
+        self.history.append([number, epoch, self.clock() - self.began, *losses])
+        worker.report(dict(zip(HISTORY, self.history[-1], strict=True)))
+
+    def _losses(self, number: int) -> list[float]:
+        return [entry[-1] for entry in self.history if entry[0] == number]
+
+    def _checkpoint(
+        self, position: list[int], optimizer: torch.optim.Optimizer, best: State, running: Tensor
+    ) -> None:
+        if self.worker.rank or time.monotonic() < self.saved + self.task.recipe.checkpoint_seconds:
+            return
+        state = {f"model.{name}": value for name, value in self.network.state_dict().items()}
+        state |= {f"best.{name}": value for name, value in best.items()}
+        for at, moments in optimizer.state_dict()["state"].items():
+            state |= {f"optimizer.{at}.{name}": value for name, value in moments.items()}
+        state |= {
+            "position": torch.tensor(position),
+            "running": running,
+            "seconds": torch.tensor(self.clock() - self.began),
+            "history": torch.tensor(self.history, dtype=torch.float64),
+        }
+        self.worker.save({name: value.detach().cpu().clone() for name, value in state.items()})
+        self.saved = time.monotonic()
 
 
-def _learning_rate(stage: Stage, share: float) -> float:
-    return stage.learning_rate * min(1, 20 * share) * (1 + math.cos(math.pi * share)) / 2
+def _spread(start: int, stop: int, most: int) -> np.ndarray:
+    return np.arange(start, stop, math.ceil((stop - start) / most))
 
 
-def _calibrate(
-    ensemble: Ensemble, points: Tensor, values: Tensor, held_by: Integers, probes: Tensor
-) -> float:
-    """Scale the stated uncertainty to the errors that were seen, output by output."""
-    unseen = ensemble(points)[held_by, np.arange(len(points))]
-    member_error = (ensemble.decode(unseen) - values).square().mean(dim=0)
-    spread = ensemble.spread(ensemble(probes)).mean(dim=0)
-    # A member's error is the ensemble's plus its own distance from the ensemble.
-    error = torch.maximum(member_error - spread, member_error / 4)
-    # The members share some of their error, so their disagreement explains only a part of it.
-    ensemble.floor.copy_(error / 4)
-    ensemble.gain.copy_(3 * error / 4 / (spread + 1e-20))
-    return float(member_error.mean())
+def _patience(losses: list[float], stage: Stage) -> tuple[int, int]:
+    """The validations since the best one, and how often the rate has been halved."""
+    best, waited, halvings = math.inf, 0, 0
+    for loss in losses:
+        best, waited = (loss, 0) if loss < best else (best, waited + 1)
+        halvings += bool(stage.halve_after and waited and waited % stage.halve_after == 0)
+    return waited, halvings
 
 
-def _snapshot(ensemble: Ensemble, optimizer: torch.optim.Optimizer, step: int) -> State:
-    state = {f"model.{name}": value for name, value in ensemble.state_dict().items()}
-    for at, moments in optimizer.state_dict()["state"].items():
-        state |= {f"optimizer.{at}.{name}": value for name, value in moments.items()}
-    return {name: value.detach().cpu().clone() for name, value in state.items()} | {
-        "step": torch.tensor(step)
-    }
+def _learning_rate(stage: Stage, step: int, steps: int, halvings: int) -> float:
+    rate = max(stage.learning_rate * 0.5**halvings, min(stage.learning_rate, LOWEST_RATE))
+    if stage.schedule == "constant":
+        return rate
+    return rate * min(1, (step + 1) / (WARMUP * steps)) * (1 - step / steps)
+
+
+def _load_matching(network: Network, state: State) -> None:
+    own = network.state_dict()
+    same = {name: v for name, v in state.items() if name in own and own[name].shape == v.shape}
+    if not same:
+        raise InputError("The starting model shares no weights with this recipe's network.")
+    network.load_state_dict(same, strict=False)
 
 
 def _restore(optimizer: torch.optim.Optimizer, state: State) -> None:

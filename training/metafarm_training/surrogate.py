@@ -1,65 +1,99 @@
-"""A trained model with its study, ranges and provenance: the only way that others reach one."""
+"""A model that predicts a structure's outputs, and how sure it is of them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import torch
+from torch import Tensor
 
 from metafarm.arrays import Real
-from metafarm.dataset.schema import Header, digest, list_column, parameter_columns
-from metafarm.errors import DatasetError
+from metafarm.dataset.schema import list_column, parameter_columns
 from metafarm.points import Points, read_points
-from metafarm.storage import Folder, Location
-from metafarm.study import Study
-from metafarm.study.outputs import POWERS
-from metafarm_training.data import split_outputs
-from metafarm_training.ensemble import Ensemble
-from metafarm_training.recipe import Recipe
+from metafarm_training.batches import Rows
+from metafarm_training.physics import moved, passive
+from metafarm_training.stored import Model
 
-FORMAT_VERSION = 1
-METADATA, WEIGHTS = "model.json", "weights-"
 CHUNK_VALUES = 8_000_000
+NINETY_PERCENT = 1.645  # standard deviations
 
 
-@dataclass(frozen=True)
-class Surrogate:
-    """
-    Attributes:
-        header: The study, solver and accuracy of the rows that it learnt from.
-        bounds: The lowest and highest value of each parameter that it may be asked about.
-    """
+class Surrogate(Model):
+    def opinions(self, points: Tensor) -> Tensor:
+        """[opinion, row, value]: each member's, of the structure and of each copy of it."""
+        study, opinions = self.study, [self.network(points)]
+        for twin in self.twins if self.recipe.symmetry == "exact" else ():
+            # A twin's columns say how its outputs follow from these, so they are read backwards.
+            seen = study.split(self.network(moved(study, twin, points)))
+            back = {source: sign * seen[name] for name, (source, sign) in twin.columns.items()}
+            opinions.append(torch.cat([back[name] for name in study.outputs], dim=-1))
+        return torch.cat(opinions)
 
-    header: Header
-    recipe: Recipe
-    ensemble: Ensemble
-    bounds: Real
-    provenance: dict[str, Any]
+    def _consensus(self, opinions: Tensor) -> dict[str, Tensor]:
+        # A member's stray pole must not reach the answer, so the two extremes are left out.
+        if len(opinions) < 3:
+            return passive(self.study, self.study.split(opinions.mean(dim=0)))
+        inner = opinions.sum(dim=0) - opinions.amax(dim=0) - opinions.amin(dim=0)
+        return passive(self.study, self.study.split(inner / (len(opinions) - 2)))
 
-    @property
-    def study(self) -> Study:
-        return self.header.study
-
-    def __call__(self, points: torch.Tensor) -> dict[str, torch.Tensor]:
+    def __call__(self, points: Tensor) -> dict[str, Tensor]:
         """Each output at [row, parameter] points, with gradients. Ranges are not checked."""
-        return split_outputs(self.study, self.ensemble.decode(self.ensemble(points).mean(dim=0)))
+        return self._consensus(self.opinions(points.float()))
+
+    def _parts(self, points: Real) -> list[Real]:
+        rows = CHUNK_VALUES // (self.study.output_count * self.recipe.members)
+        rows = max(1, min(self.network.rows_at_once, rows))
+        return [points[start : start + rows] for start in range(0, max(1, len(points)), rows)]
+
+    def _mean_and_spread(self, points: Real) -> tuple[Tensor, Tensor]:
+        means, spreads = [], []
+        for part in self._parts(points):
+            opinions = self.opinions(torch.tensor(part, dtype=torch.float32))
+            means.append(torch.cat(list(self._consensus(opinions).values()), dim=-1))
+            deviations = (opinions - opinions.mean(dim=0)).clip(-1, 1)
+            spreads.append(deviations.square().mean(dim=0))
+        return torch.cat(means), torch.cat(spreads)
 
     def evaluate(self, points: Real) -> tuple[Real, Real]:
         """The outputs laid end to end, and their standard deviations."""
-        ensemble = self.ensemble
-        weights = ensemble(torch.tensor(points, dtype=torch.float32))
-        mean = ensemble.decode(weights.mean(dim=0)).numpy()
-        for name, values in split_outputs(self.study, mean).items():
-            if self.study.outputs[name].quantity in POWERS:
-                values.clip(0, 1, out=values)
-        return mean, (ensemble.floor + ensemble.gain * ensemble.spread(weights)).sqrt().numpy()
+        if not len(points):
+            return (np.empty((0, self.study.output_count), np.float32),) * 2
+        mean, spread = self._mean_and_spread(points)
+        std = (self.measured["gain"] * (spread + self.measured["floor"])).sqrt()
+        return mean.numpy(), std.numpy()
 
-    def disagreement(self, points: Real) -> Real:
-        """The root mean square distance between the members at each point."""
-        weights = self.ensemble(torch.tensor(points, dtype=torch.float32))
-        return (weights.var(dim=0).sum(dim=-1) / len(self.ensemble.mean)).sqrt().numpy()
+    def doubt(self, points: Real) -> Real:
+        """The root mean square distance between the members, at each point."""
+        # Copies would cost several times as much, and tell little more.
+        parts = (self.network(torch.tensor(p, dtype=torch.float32)) for p in self._parts(points))
+        spreads = [(o - o.mean(dim=0)).clip(-1, 1).square().mean(dim=(0, 2)) for o in parts]
+        return torch.cat(spreads).sqrt().numpy()
+
+    def best_case(self, points: Real, output: str, merit: Callable[[Real, Real], Real]) -> Real:
+        """The members' mean merit at each point, plus two of their standard deviations."""
+        hopes = []
+        for part in self._parts(points):
+            spectra = self.study.split(self.network(torch.tensor(part, dtype=torch.float32)))[
+                output
+            ]
+            merits = np.array([merit(member, 0 * member) for member in spectra.numpy()])
+            hopes.append(merits.mean(axis=0) + 2 * merits.std(axis=0))
+        return np.concatenate(hopes)
+
+    def validated(self, rows: Rows) -> Self:
+        """Scale each column's stated uncertainty until its 90% intervals hold 90% of the rows."""
+        mean, spread = self._mean_and_spread(rows[0][:, : self.study.space.size])
+        squares = (mean - torch.tensor(rows[1])).square()
+        floor = squares.median(dim=0).values + 1e-16
+        # A fresh row is one more among few, and so falls outside a little more often.
+        level = min(0.99, 0.9 + 0.5 / len(squares))
+        ratios = self.study.split((squares / (spread + floor)).numpy())
+        gains = [np.full(r.shape[1], np.quantile(r, level)) for r in ratios.values()]
+        gain = torch.tensor(np.concatenate(gains), dtype=torch.float32) / NINETY_PERCENT**2
+        provenance = self.provenance | {"validation_mse": float(squares.mean())}
+        return replace(self, measured={"floor": floor, "gain": gain}, provenance=provenance)
 
     def predict(self, points: Points, *, extrapolate: bool = False) -> pa.Table:
         """The points in their given order, with every output and its `_std`."""
@@ -70,52 +104,12 @@ class Surrogate:
         if not extrapolate:
             remedy = "The model has not seen such structures; pass --extrapolate to ask anyway."
             self.study.space.check(values, remedy, self.bounds)
-        rows = max(1, min(8192, CHUNK_VALUES // len(self.ensemble.mean)))
+        rows = max(1, min(8192, CHUNK_VALUES // self.study.output_count))
         for start in range(0, max(1, len(values)), rows):
             part = values[start : start + rows]
             columns = {} if ids is None else {"id": ids[start : start + rows]}
             columns |= parameter_columns(self.study.space, part)
             for suffix, array in zip(("", "_std"), self.evaluate(part), strict=True):
-                outputs = split_outputs(self.study, array)
+                outputs = self.study.split(array)
                 columns |= {name + suffix: list_column(column) for name, column in outputs.items()}
             yield pa.table(columns)
-
-    def save(self, folder: Folder) -> None:
-        """The metadata names its weights and is written last, so a crash spares the old model."""
-        data = self.ensemble.to_bytes()
-        weights = f"{WEIGHTS}{digest(data)}.safetensors"
-        folder.write(weights, data)
-        folder.write_json(
-            METADATA,
-            {
-                "format_version": FORMAT_VERSION,
-                "weights": weights,
-                "recipe": self.recipe.model_dump(),
-                "bounds": self.bounds.tolist(),
-                "provenance": self.provenance,
-                "data": self.header.to_json(),
-            },
-        )
-        for name in folder.names():
-            if name.startswith(WEIGHTS) and name != weights:
-                folder.remove(name)
-
-
-def load_model(location: Location | Surrogate) -> Surrogate:
-    """Load a model's folder, or that of the campaign that holds it."""
-    if isinstance(location, Surrogate):
-        return location
-    folder = Folder.at(location)
-    if (folder / "model").has(METADATA):
-        folder = folder / "model"
-    if not folder.has(METADATA):
-        raise DatasetError(f"{folder} is not a model: it has no {METADATA}. Run `metafarm train`.")
-    metadata = folder.read_json(METADATA, FORMAT_VERSION)
-    name = metadata["weights"].rpartition("/")[2]
-    data = folder.read(name)
-    if name != f"{WEIGHTS}{digest(data)}.safetensors":
-        raise DatasetError(f"{folder / name} is corrupt. Remove {folder} and train it again.")
-    recipe = Recipe(**metadata["recipe"])
-    ensemble = Ensemble.from_bytes(recipe, data)
-    header, bounds = Header.from_json(metadata["data"]), np.array(metadata["bounds"])
-    return Surrogate(header, recipe, ensemble, bounds, metadata["provenance"])

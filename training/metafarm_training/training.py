@@ -1,83 +1,164 @@
-"""`train` and `predict`: from datasets to a saved surrogate, and from that to spectra."""
+"""`train` and `predict`: from datasets to a saved model, and from that to spectra."""
 
 import json
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from metafarm.arrays import Real
-from metafarm.dataset import Dataset, open_dataset
+from metafarm.dataset import open_dataset
 from metafarm.dataset.schema import METADATA as DATASET_METADATA
 from metafarm.dataset.schema import PARQUET, differences, digest
 from metafarm.errors import DatasetError, InputError
 from metafarm.locks import exclusive
 from metafarm.points import Points
 from metafarm.storage import Folder, Location
-from metafarm.study.sampling import sample
-from metafarm.study.twins import find_twins
-from metafarm_training.data import Examples, load_examples, with_twins
-from metafarm_training.ensemble import Ensemble
-from metafarm_training.fit import Task
-from metafarm_training.recipe import Recipe, load_recipe
-from metafarm_training.surrogate import METADATA, WEIGHTS, Surrogate, load_model
+from metafarm.study import Study
+from metafarm_training.data import Examples, load_examples
+from metafarm_training.fit import SAMPLE_ROWS, Fitted, Task, fit
+from metafarm_training.loading import kind_of, load_model, load_surrogate
+from metafarm_training.recipe import Recipe, RecipeSource, load_recipe
+from metafarm_training.stored import METADATA, WEIGHTS, Model, study_differences
 
-MIN_STRUCTURES, PROBES = 4, 256
-CHECKPOINT = "_checkpoint-"
+MIN_STRUCTURES, MIN_VALIDATION = 4, 8
+CHECKPOINT, HISTORY = "_checkpoint-", "history.json"
+Datasets = Location | Sequence[Location]
 # Fits a task. It may keep its progress in the named file of the folder.
-Fitter = Callable[[Task, Folder, str], tuple[Ensemble, float]]
+Fitter = Callable[[Task, Folder, str], Fitted]
 
 
 def train(
-    datasets: Location | Sequence[Location],
+    datasets: Datasets,
     out: Location,
     *,
-    recipe: Recipe | str | PathLike[str] = "default",
+    recipe: RecipeSource = "default",
+    effort: float = 1.0,
+    start: Location | None = None,
+    drafts: Datasets | None = None,
     workers: int = 1,
     address: str | None = None,
     seed: int = 0,
     include_unconverged: bool = False,
-) -> Surrogate:
-    """Train an ensemble on Ray Train, and save it in `out`.
+) -> Model:
+    """Train a recipe on Ray Train, and save the model in `out`.
 
     Of datasets that are given as URLs, each worker downloads only the shards of its own share.
     An interrupted call resumes. A model of the same study that is already there is kept if it has
     the same rows, recipe and seed, and is otherwise replaced.
+
+    Args:
+        effort: Multiplies the recipe's steps and epochs.
+        start: A model, of any study, whose weights to begin from.
+        drafts: Coarser runs of the same study. The model predicts, and is judged on, `datasets`.
     """
-    recipe = load_recipe(recipe)
+    examples = open_examples(datasets, unconverged=include_unconverged)
+    chosen = load_recipe(recipe, examples.study).scaled(effort)
+    first = load_model(start) if start else None
+    coarse = open_examples(drafts, unconverged=include_unconverged) if drafts else None
+    with on_ray_train(workers, address) as fitter:
+        return train_on(examples, Folder.at(out), chosen, seed, fitter, first, coarse=coarse)
+
+
+def open_examples(datasets: Datasets, *, unconverged: bool = False) -> Examples:
     places = [datasets] if isinstance(datasets, str | PathLike | Folder) else datasets
-    opened: list[Dataset] = [open_dataset(place) for place in places]
-    examples = load_examples(opened, unconverged=include_unconverged)
-    return train_on(examples, Folder.at(out), recipe, seed, on_ray_train(workers, address))
+    return load_examples([open_dataset(place) for place in places], unconverged=unconverged)
 
 
-def on_ray_train(workers: int, address: str | None) -> Fitter:
-    def fitter(task: Task, folder: Folder, checkpoint: str) -> tuple[Ensemble, float]:
-        from metafarm_training.distributed import fit_on_ray
+@contextmanager
+def on_ray_train(workers: int, address: str | None) -> Iterator[Fitter]:
+    """One group of Ray Train workers for any number of fits. It starts when first needed."""
+    with ExitStack() as stack:
+        started: list[Fitter] = []
 
-        return fit_on_ray(task, folder, checkpoint, workers, address)
+        def fitter(task: Task, folder: Folder, checkpoint: str) -> Fitted:
+            from metafarm_training.distributed import training_group
 
-    return fitter
+            if not started:
+                started.append(stack.enter_context(training_group(workers, address)))
+            return started[0](task, folder, checkpoint)
+
+        yield fitter
+
+
+def in_process(task: Task, folder: Folder, checkpoint: str) -> Fitted:
+    """A `Fitter` that needs no Ray, and keeps no checkpoint."""
+    return fit(task)
+
+
+def plan_task(
+    examples: Examples,
+    recipe: Recipe,
+    seed: int,
+    start: Model | None = None,
+    coarse: Examples | None = None,
+) -> Task:
+    """Set the validation rows aside, and add the drafts and the symmetric copies to the others."""
+    examples = examples.keeping(recipe.outputs)
+    if (count := examples.structures) < MIN_STRUCTURES:
+        raise InputError(
+            f"There are {count} distinct structures with status ok, and training needs "
+            f"{MIN_STRUCTURES}. Simulate more."
+        )
+    recipe.build(examples.study)  # a network that does not suit is refused before Ray starts
+    if recipe.needs_start and not start:
+        raise InputError(
+            f"The recipe trains only `{recipe.stages[0].trains}`. Give the rest with --start MODEL."
+        )
+    wanted = max(round(recipe.validation * count), min(MIN_VALIDATION, count // 4))
+    # What the starting model was fitted to cannot judge it.
+    related = start and not any(study_differences(start.study, examples.study))
+    spared = start.has_seen(examples.points, "fitted") if start and related else None
+    training, validation = examples.split(min(wanted, SAMPLE_ROWS), spared=spared)
+    parts = [training]
+    if coarse is not None:
+        if not recipe.kind.takes_drafts:
+            raise InputError("Only the mlp and rational architectures learn from drafts.")
+        for found in study_differences(coarse.study, examples.study):
+            raise DatasetError(f"The drafts are of another study: {found}.")
+        coarse = coarse.keeping(list(examples.study.outputs))
+        shifted = replace(coarse, origins=coarse.origins + np.array([len(examples.shards), 0, 0]))
+        parts.append(shifted.take(~np.isin(coarse.families, validation.families)))
+        examples = replace(examples, shards=[*examples.shards, *coarse.shards])
+    parts = [part if recipe.symmetry == "none" else part.with_twins() for part in parts]
+    points, origins = (
+        np.vstack([getattr(p, n) for p in (*parts, validation)]) for n in ("points", "origins")
+    )
+    if coarse is not None:
+        marks = np.repeat([0, 1, 0], [*map(len, parts), len(validation)])
+        points = np.column_stack([points, marks])
+    joined = replace(examples, points=points, origins=origins)
+    return Task(recipe, joined, sum(map(len, parts)), seed, start.weights() if start else None)
 
 
 def train_on(
-    examples: Examples, folder: Folder, recipe: Recipe, seed: int, fitter: Fitter
-) -> Surrogate:
-    study = examples.study
-    points, values, family = with_twins(examples, find_twins(study))
-    if (structures := len(np.unique(family))) < MIN_STRUCTURES:
-        raise InputError(
-            f"There are {structures} distinct structures with status ok, and training needs "
-            f"{MIN_STRUCTURES}. Simulate more."
-        )
-    key = [examples.header.identity(), digest(points.tobytes()), recipe.model_dump(), seed]
+    examples: Examples,
+    folder: Folder,
+    recipe: Recipe,
+    seed: int,
+    fitter: Fitter,
+    start: Model | None = None,
+    *,
+    first_stage: int = 0,
+    coarse: Examples | None = None,
+    notes: dict[str, Any] | None = None,
+) -> Model:
+    """`notes` are added to the model's provenance."""
+    task = replace(plan_task(examples, recipe, seed, start, coarse), first_stage=first_stage)
+    header, points = task.examples.header, task.examples.points
+    key = [header.identity(), digest(points.tobytes()), recipe.model_dump(), seed]
+    key += [start and start.provenance["job"], coarse is not None and coarse.header.identity()]
     job = digest(json.dumps(key, sort_keys=True).encode())
+    points = points[:, : examples.study.space.size]
     if not any(
-        name == METADATA or name.startswith((CHECKPOINT, WEIGHTS)) for name in folder.names()
+        name in (METADATA, HISTORY) or name.startswith((CHECKPOINT, WEIGHTS))
+        for name in folder.names()
     ):
         folder.require_empty("a model")
     with exclusive(folder):
@@ -85,55 +166,60 @@ def train_on(
             existing = load_model(folder)
             if existing.provenance["job"] == job:
                 return existing
-            for found in differences(existing.header.identity(), examples.header.identity()):
+            for found in differences(existing.header.identity(), header.identity()):
                 raise DatasetError(
                     f"{folder} holds a model of other data: {found}. Choose another folder."
                 )
-        bounds, began = _trained_ranges(examples, points), time.monotonic()
-        probes = sample(study.space, PROBES, "random", seed).clip(*bounds)
-        task = Task(recipe, bounds, points, values, family, probes, seed)
-        ensemble, error = fitter(task, folder, f"{CHECKPOINT}{job}.safetensors")
-        provenance: dict[str, Any] = {
+        fitted = fitter(task, folder, f"{CHECKPOINT}{job}.safetensors")
+        provenance = {
             "job": job,
             "datasets": examples.sources,
-            "rows": len(examples.points),
+            "rows": len(examples),
             "seed": seed,
-            "validation_mse": error,
-            "training_seconds": time.monotonic() - began,
-        }
-        surrogate = Surrogate(examples.header, recipe, ensemble, bounds, provenance)
-        surrogate.save(folder)
+            "started_from": start and start.provenance["job"],
+            "training_seconds": fitted.seconds,
+        } | (notes or {})
+        if coarse is not None:
+            provenance |= {"drafts": coarse.sources, "draft_rows": len(coarse)}
+        bounds = _trained_ranges(examples.study, points, len(examples) + len(coarse or ()))
+        model = kind_of(recipe).assemble(header, recipe, fitted.weights, bounds, provenance)
+        model = model.validated(fitted.validation).remembering(points, task.training, start)
+        folder.write_json(HISTORY, fitted.history)
+        model.save(folder)
         for name in folder.names():
             if name.startswith(CHECKPOINT):
                 folder.remove(name)
-    return surrogate
+    return model
 
 
-def _trained_ranges(examples: Examples, points: Real) -> Real:
+def _trained_ranges(study: Study, points: Real, rows: int) -> Real:
     """The study's ranges, drawn in where the rows stop shorter than sampling would leave them."""
-    whole = examples.study.space.bounds
+    whole = study.space.bounds
     seen = np.array([points.min(axis=0), points.max(axis=0)])
-    slack = min(0.3, 8 / len(examples.points)) * (whole[1] - whole[0])
+    slack = min(0.3, 8 / rows) * (whole[1] - whole[0])
     return np.where(abs(seen - whole) <= slack, whole, seen)
 
 
 def predict(
-    model: Location | Surrogate,
+    model: Location | Model,
     points: Points,
     out: str | PathLike[str],
     *,
     extrapolate: bool = False,
 ) -> int:
     """Write predictions to a Parquet file, a part at a time, and return the number of rows."""
-    out = Path(out)
+    parts = load_surrogate(model).predict_in_parts(points, extrapolate=extrapolate)
+    return write_parquet(parts, Path(out), points)
+
+
+def write_parquet(parts: Iterator[pa.Table], out: Path, source: object) -> int:
     if out.suffix != ".parquet":
-        raise InputError(f"Predictions are written as Parquet. Name the file {out.stem}.parquet.")
-    if isinstance(points, str | PathLike) and out.resolve() == Path(points).resolve():
-        raise InputError(f"{out} holds the points. Write the predictions to another file.")
+        raise InputError(f"Results are written as Parquet. Name the file {out.stem}.parquet.")
+    if isinstance(source, str | PathLike) and out.resolve() == Path(source).resolve():
+        raise InputError(f"{out} holds the points. Write the results to another file.")
     folder = Folder.at(out.parent)
     if folder.has(DATASET_METADATA):
         raise InputError(f"{folder} is a dataset, and {out.name} would be read as its rows.")
-    parts = load_model(model).predict_in_parts(points, extrapolate=extrapolate)
     first = next(parts)
     with folder.create(out.name) as file, pq.ParquetWriter(file, first.schema, **PARQUET) as writer:
         writer.write_table(first)

@@ -5,11 +5,31 @@ import sys
 
 from rich.markup import escape
 
-from metafarm.cli import inspection, learning, lumerical, running, serving
+from metafarm.cli import (
+    campaigns,
+    cells,
+    devices,
+    inspection,
+    lumerical,
+    running,
+    serving,
+    training,
+)
 from metafarm.cli.common import LogHandler, app, console
 from metafarm.errors import MetafarmError
 
-__all__ = ["app", "inspection", "learning", "lumerical", "main", "running", "serving"]
+__all__ = [
+    "app",
+    "campaigns",
+    "cells",
+    "devices",
+    "inspection",
+    "lumerical",
+    "main",
+    "running",
+    "serving",
+    "training",
+]
 
 
 def main() -> None:

@@ -1,12 +1,13 @@
 """The options and the output that the commands share."""
 
 import logging
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 app = typer.Typer(
@@ -15,9 +16,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+design = typer.Typer(help="Turn a model into a checked device.", no_args_is_help=True)
+app.add_typer(design, name="design")
 console = Console(stderr=True, highlight=False)
 
 Accuracy = Literal["draft", "standard", "fine"]
+Measure = Literal["mean", "coverage", "bandwidth"]
+ModelArgument = Annotated[str, typer.Argument(help="A model's folder, or a campaign's.")]
 StudyArgument = Annotated[str, typer.Argument(help="A study file, or a built-in study's name.")]
 OutOption = Annotated[str, typer.Option(help="A folder, or s3://bucket/prefix.")]
 SolverOption = Annotated[str, typer.Option(help="yee, meep, or another that is installed.")]
@@ -30,6 +35,15 @@ AddressOption = Annotated[
     str | None, typer.Option(help="A Ray cluster, as HOST:PORT. Default: a private one, here.")
 ]
 RecipeOption = Annotated[str, typer.Option(help="A recipe file, or a built-in recipe's name.")]
+EffortOption = Annotated[
+    float, typer.Option(min=1e-4, max=1e4, help="Multiplies the recipe's steps and epochs.")
+]
+OutputOption = Annotated[str | None, typer.Option(help="The column that counts.")]
+AtOption = Annotated[list[str] | None, typer.Option(help="NAME=VALUE, once for each.")]
+
+
+def parse_values(pairs: list[str] | None) -> dict[str, str]:
+    return dict(pair.partition("=")[::2] for pair in pairs or ())
 
 
 class LogHandler(logging.Handler):
@@ -39,10 +53,27 @@ class LogHandler(logging.Handler):
 
 
 def print_table(rows: Iterable[Iterable[object]], header: Iterable[str] = ()) -> None:
-    table = Table(*header, box=None, show_header=bool(header), pad_edge=False)
+    table = Table(
+        *(Column(Text(title), overflow="fold") for title in header),
+        box=None,
+        show_header=bool(header),
+        pad_edge=False,
+    )
     for row in rows:
         table.add_row(*(Text(str(cell), overflow="fold") for cell in row))
-    Console(highlight=False).print(table)
+    # In a file or a pipe, nothing need be folded.
+    Console(highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def print_figures(rows: Mapping[str, Mapping[str, object]], title: str) -> None:
+    """One line for each name, and one column for each figure that any of them has."""
+    keys = list(dict.fromkeys(key for figures in rows.values() for key in figures))
+
+    def cell(value: object) -> object:
+        return "none" if value is None else f"{value:.5g}" if isinstance(value, float) else value
+
+    lines = ([name, *(cell(own.get(key, "")) for key in keys)] for name, own in rows.items())
+    print_table(lines, [title, *(key.replace("_", " ") for key in keys)])
 
 
 def duration(seconds: float) -> str:

@@ -8,10 +8,12 @@ import typer
 import metafarm
 from metafarm.cli.common import (
     AccuracyOption,
+    AtOption,
     SolverOption,
     StudyArgument,
     app,
     duration,
+    parse_values,
     print_table,
 )
 from metafarm.cli.progress import describe
@@ -21,14 +23,13 @@ from metafarm.errors import DatasetError, SetupError
 @app.command()
 def show(
     study: StudyArgument,
-    at: Annotated[list[str] | None, typer.Option(help="NAME=VALUE, once for each.")] = None,
+    at: AtOption = None,
     out: Annotated[Path, typer.Option(help="Where to draw the cell.")] = Path("cell.png"),
     solver: SolverOption = "yee",
     accuracy: AccuracyOption = "standard",
 ) -> None:
     """Draw a study's cell, and estimate the time and memory of one structure."""
-    values = dict(pair.partition("=")[::2] for pair in at or ())
-    seen = metafarm.show(study, values, out=out, solver=solver, accuracy=accuracy)
+    seen = metafarm.show(study, parse_values(at), out=out, solver=solver, accuracy=accuracy)
     cost, unit = seen.estimate, seen.study.spec.unit
     rows = [
         ("study", seen.study.name),

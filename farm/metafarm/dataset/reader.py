@@ -120,7 +120,10 @@ class Dataset:
             data = self.folder.read_cached(name, checked)
         else:
             data = checked(self.folder.read(name))
-        return pq.ParquetFile(pa.BufferReader(data)).read(columns)
+        # An Arrow thread that frees Python's bytes while Python exits aborts the process.
+        copy = pa.BufferOutputStream()
+        copy.write(data)
+        return pq.ParquetFile(pa.BufferReader(copy.getvalue())).read(columns)
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """One shard at a time, so that memory does not grow with the dataset."""

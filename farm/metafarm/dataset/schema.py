@@ -183,6 +183,14 @@ def points_of(space: Space, table: pa.Table) -> Real:
     return np.hstack(columns)
 
 
+def rows_of(study: Study, table: pa.Table) -> Iterator[Row]:
+    values = {name: matrix(table[name]) for name in study.outputs}
+    facts = table.select(["status", "cpu_seconds", "energy_error"]).to_pylist()
+    for at, (point, fact) in enumerate(zip(points_of(study.space, table), facts, strict=True)):
+        outputs = {name: column[at] for name, column in values.items()}
+        yield Row(point, outputs, fact["status"] == "ok", fact["cpu_seconds"], fact["energy_error"])
+
+
 def encode(table: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, **PARQUET)

@@ -71,7 +71,7 @@ class Writer:
         self._failures: list[str] = []
         self._committed = time.monotonic()
         study = self.header.study
-        row_bytes = 4 * sum(map(study.output_size, study.outputs))
+        row_bytes = 4 * study.output_count
         self._most_rows = int(np.clip(COMMIT_BYTES // row_bytes, 1, COMMIT_ROWS))
         numbers = [int(match[1]) for name in dataset.shards if (match := SHARD.fullmatch(name))]
         self._next = max(numbers, default=-1) + 1
@@ -126,15 +126,12 @@ class Writer:
         self.folder.write(name, data)
 
     def _describe(self, failure: Failure) -> str:
-        space = self.header.study.space
         entry = {
             "id": self.header.row_id(failure.point),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "cause": failure.cause,
             "message": failure.message,
             "attempts": failure.attempts,
-            "parameters": {
-                n: failure.point[at].squeeze().tolist() for n, at in space.slices.items()
-            },
+            "parameters": self.header.study.space.named(failure.point),
         }
         return json.dumps(entry) + "\n"

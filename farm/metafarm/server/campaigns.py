@@ -14,6 +14,7 @@ from metafarm.server.shards import View
 from metafarm.summary import SILENT_SECONDS
 
 router = APIRouter(prefix="/api/campaigns", tags=["campaigns"])
+PICKS = ("points", "drafts", "ahead")
 
 
 @router.get("")
@@ -38,7 +39,7 @@ def campaign(catalog: Root, name: str) -> Response:
 def _describe(folder: Confined) -> dict[str, Any]:
     record = folder.read_json(MARKERS["campaign"])
     finished = [entry for entry in record["rounds"] if "rows" in entry]
-    parts = [part for part in ("dataset", "test") if (folder / part).has(METADATA)]
+    parts = [part for part in ("dataset", "draft", "test") if (folder / part).has(METADATA)]
     views = {part: View(folder / part) for part in parts}
     runs = {part: describe_run(folder / part) for part in parts}
     datasets = {
@@ -59,7 +60,7 @@ def _describe(folder: Confined) -> dict[str, Any]:
         "state": state,
         "datasets": datasets,
         "model": str(folder / "model") if (folder / "model").has(MARKERS["model"]) else None,
-        "rounds": [{k: v for k, v in entry.items() if k != "points"} for entry in finished],
+        "rounds": [{k: v for k, v in entry.items() if k not in PICKS} for entry in finished],
     }
 
 

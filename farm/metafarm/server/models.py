@@ -54,7 +54,7 @@ def predict(catalog: Root, name: str, question: Question) -> Response:
         for unknown in set(given) - set(known):
             raise InputError(f"The model has no {unknown!r:.80}. {suggestion(unknown, known)}")
     # Every output is computed, whichever are returned.
-    most = json_rows(2 * sum(map(study.output_size, study.outputs)))
+    most = json_rows(2 * study.output_count)
     require_rows(len(points), most, "Send them in parts, or run `metafarm predict`.")
     try:
         table = pa.table({n: [point.get(n) for point in points] for n in study.spec.parameters})
@@ -92,4 +92,4 @@ def _surrogate(folder: Folder) -> Any:
 @lru_cache(maxsize=8)
 def _loaded(folder: Folder, _metadata: bytes) -> Any:
     with blamed_on(folder):
-        return metafarm.load_model(folder)
+        return metafarm.load_surrogate(folder)

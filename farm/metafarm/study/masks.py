@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageOps
 
 from metafarm.arrays import Flags
 from metafarm.errors import InputError
@@ -28,21 +28,28 @@ def read_mask(path: Path) -> Flags:
     return values == 1
 
 
-def _read_image(path: Path) -> Flags:
-    """White is material, as 1 is in a table. Transparent pixels are empty."""
+def read_picture(path: Path, limit: int) -> Image.Image:
+    """An image in shades of grey, upright, on black where it is transparent."""
     try:
         with Image.open(path) as image:
-            _check_size(path, *image.size)
-            drawn = ImageOps.exif_transpose(image).convert("LA")
+            _check_size(path, *image.size, limit)
+            drawn = ImageOps.exif_transpose(image)
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path}: {error}.") from None
-    light, opaque = np.moveaxis(np.asarray(drawn) > 127, -1, 0)
-    material = light & opaque
+    if drawn.mode.startswith(("I", "F")):  # Pillow would clip 16 bits to 8, and not scale them
+        values = np.asarray(drawn, float).clip(0)
+        drawn = Image.fromarray((255 * values / (values.max() or 1)).round().astype(np.uint8))
+    return ImageChops.multiply(*drawn.convert("LA").split())
+
+
+def _read_image(path: Path) -> Flags:
+    """White is material, as 1 is in a table."""
+    material = np.asarray(read_picture(path, MAX_PIXELS)) > 127
     if not material.any():
         raise InputError(f"{path} has no white pixel. Draw the material in white on black.")
     return material[::-1].T
 
 
-def _check_size(path: Path, width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise InputError(f"{path} is {width} by {height}; a mask may have {MAX_PIXELS:,} pixels.")
+def _check_size(path: Path, width: int, height: int, limit: int = MAX_PIXELS) -> None:
+    if width * height > limit:
+        raise InputError(f"{path} is {width} by {height}; the limit is {limit:,} pixels.")

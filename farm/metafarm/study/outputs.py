@@ -14,6 +14,7 @@ from metafarm.scene.cell import Light, Order, Polarization
 from metafarm.study.messages import suggestion
 
 POWERS = ("transmittance", "reflectance", "absorptance")
+AMPLITUDE_OF = {"transmittance": "t", "reflectance": "r"}
 AXES: tuple[Polarization, ...] = ("x", "y")
 
 

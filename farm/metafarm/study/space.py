@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,17 @@ class Space:
                 ]
         return self.rounded(points)
 
+    def snapped(self, points: Real) -> Real:
+        """Move each listed parameter to its nearest value."""
+        points = points.copy()
+        for name, parameter in self.parameters.items():
+            if parameter.values:
+                values, at = np.unique(parameter.values), self.slices[name]
+                points[..., at] = values[
+                    ((values[1:] + values[:-1]) / 2).searchsorted(points[..., at])
+                ]
+        return self.rounded(points)
+
     def to_unit(self, points: Real) -> Real:
         low, high = self.bounds
         return (points - low) / np.where(high > low, high - low, 1)
@@ -65,9 +77,13 @@ class Space:
                 n: values[at.start + site % (at.stop - at.start)] for n, at in self.slices.items()
             }
 
+    def named(self, point: Real) -> dict[str, Any]:
+        """Each parameter's number, or its list of them."""
+        return {name: point[at].squeeze().tolist() for name, at in self.slices.items()}
+
     def describe(self, point: Real) -> str:
         scalars = [(n, at.start) for n, at in self.slices.items() if at.stop - at.start == 1]
-        return ", ".join(f"{name} = {point[at]:g}" for name, at in scalars) or "this point"
+        return ", ".join(f"{name} = {point[at]:.5g}" for name, at in scalars) or "this point"
 
     def broken_constraint(self, point: Real) -> str | None:
         count = max((parameter.size for parameter in self.parameters.values()), default=1)

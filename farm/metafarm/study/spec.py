@@ -167,6 +167,11 @@ class LightSpec(Spec):
                 raise ValueError(f"`{name}` lists an entry twice. Remove the repeat")
         return self
 
+    @property
+    def listed(self) -> tuple[float, ...]:
+        """The wavelengths, or the frequencies."""
+        return self.wavelengths or self.frequencies_ghz or ()
+
     def wavelengths_in(self, unit: Unit) -> tuple[float, ...]:
         scale = NANOMETRES_TIMES_GHZ / NANOMETRES[unit]
         return self.wavelengths or tuple(scale / ghz for ghz in self.frequencies_ghz or ())

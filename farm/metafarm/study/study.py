@@ -2,19 +2,22 @@
 
 import base64
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from metafarm.arrays import Flags, Real
+from metafarm.errors import InputError
 from metafarm.scene import AIR, PEC, Envelope, Light, Scene
 from metafarm.scene.shapes import mask_outline
 from metafarm.solvers.settings import Accuracy, Settings
 from metafarm.study.drawing import Drawing
 from metafarm.study.materials import Material
+from metafarm.study.messages import explain
 from metafarm.study.outputs import Output, select_outputs
 from metafarm.study.space import Space
 from metafarm.study.spec import StudySpec
@@ -79,6 +82,64 @@ class Study:
         array = self.spec.cell.array
         sites = math.prod(array.shape) if array and self.outputs[name].quantity == "field" else 1
         return sites * len(self.light.wavelengths)
+
+    @cached_property
+    def output_count(self) -> int:
+        return sum(map(self.output_size, self.outputs))
+
+    def split(self, values: Any) -> dict[str, Any]:
+        """Views of each output in an array or tensor whose last axis holds them all, end to end."""
+        ends = np.cumsum([*map(self.output_size, self.outputs)]).tolist()
+        spans = zip(self.outputs, [0, *ends], ends, strict=False)
+        return {name: values[..., start:stop] for name, start, stop in spans}
+
+    def sample_at(self, value: float) -> int:
+        """The index of a wavelength or, if the study lists those, of a frequency."""
+        listed = np.array(self.spec.light.listed)
+        nearest = int(abs(listed - value).argmin())
+        if not math.isclose(listed[nearest], value, rel_tol=1e-6):
+            raise self.refusal(
+                f"its light has no sample at {value:g}; the nearest is {listed[nearest]:g}"
+            )
+        return nearest
+
+    def varied(self, **keys: Any) -> "Study":
+        """The study with some of its file's keys replaced, and the same materials and grid."""
+        try:
+            return replace(self, spec=StudySpec.model_validate(self.spec.model_dump() | keys))
+        except ValidationError as error:
+            raise explain(error) from None
+
+    def resized(self, nx: int, ny: int) -> "Study":
+        """The same macrocell with another number of sites, on the same grid."""
+        cell, array = self.spec.cell.model_dump(), self.spec.cell.array
+        if not array:
+            raise self.refusal("it has no cell.array")
+        parameters = {
+            name: p.model_dump() | {"shape": p.shape and (nx, ny)}
+            for name, p in self.spec.parameters.items()
+        }
+        study = self.varied(
+            parameters=parameters, cell=cell | {"array": cell["array"] | {"shape": (nx, ny)}}
+        )
+        assert self.envelope
+        px, py = (np.array(self.envelope.period) / array.shape * (nx, ny)).tolist()
+        return replace(study, envelope=replace(self.envelope, period=(px, py)))
+
+    def keeping(self, outputs: Sequence[str] | None) -> "Study":
+        """The same study with only some of its outputs, named as in the study file."""
+        if not outputs:
+            return self
+        kept: set[str] = set()
+        for name in outputs:
+            if not (found := self.outputs.keys() & self.varied(outputs=[name]).outputs):
+                raise self.refusal(f"{name} is needed, but is not among its outputs")
+            kept |= found
+        names = [name for name in self.outputs if name in kept]
+        return self.varied(outputs=names) if len(names) < len(self.outputs) else self
+
+    def refusal(self, reason: str) -> InputError:
+        return InputError(f"This does not suit the study {self.name}: {reason}.")
 
     @cached_property
     def _drawing(self) -> Drawing:

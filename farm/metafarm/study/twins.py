@@ -1,14 +1,18 @@
 """Changes of parameters that give the same structure, mirrored, turned or shifted.
 
-They are found from the geometry: candidates exchange parameters that have equal ranges, or reverse
-a range, and are kept if the outlines agree at several random points.
+They are found from the geometry: candidates exchange parameters that have equal ranges, reverse a
+range or go half-way round a cycle, and are kept if the outlines agree at several random points.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice, permutations, product
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from metafarm.arrays import Flags, Integers, Real
 from metafarm.errors import StudyError
@@ -25,20 +29,31 @@ SQUARE = [
 
 
 @dataclass(frozen=True)
-class Twin:
+class Move:
+    """Exchanges parameters, and then reverses some and moves some half-way round their cycle."""
+
+    order: Integers
+    reverse: Flags
+    turn: Flags
+
+    def apply(self, study: Study, points: Real) -> Real:
+        low, high = study.space.bounds
+        points = points[..., self.order]
+        points = np.where(self.reverse, low + high - points, points)
+        turned = (points - low + (high - low) / 2) % np.where(self.turn, high - low, 1) + low
+        return study.space.rounded(np.where(self.turn, turned, points))
+
+
+@dataclass(frozen=True)
+class Twin(Move):
     """The structure at `apply(points)` is the one at `points`, transformed by `matrix`.
 
     Attributes:
         columns: For each of the twin's outputs, the original's output and its sign.
     """
 
-    order: Integers
-    reverse: Flags
     matrix: Real
     columns: dict[str, tuple[str, float]]
-
-    def apply(self, study: Study, points: Real) -> Real:
-        return _moved(study, points, self.order, self.reverse)
 
     def outputs(self, values: dict[str, Real]) -> dict[str, Real]:
         return {name: sign * values[source] for name, (source, sign) in self.columns.items()}
@@ -51,6 +66,11 @@ class Twin:
             return False
 
 
+# Complicated outlines take a second to compare, and one command asks several times.
+_remembered = partial(cached, key=lambda study: json.dumps(study.physics()), lock=Lock())
+
+
+@_remembered(LRUCache(8))
 def find_twins(study: Study) -> list[Twin]:
     space = study.space
     if not space.size or study.spec.cell.array or not study.spec.solver.symmetry:
@@ -58,20 +78,67 @@ def find_twins(study: Study) -> list[Twin]:
     # At an angle, only the mirror in the plane of incidence leaves the light as it was.
     matrices = [m for m in SQUARE if not study.light.angle or m[0, 0] == 1]
     usable = [(m, columns) for m in matrices if (columns := _columns(study, m)) is not None]
-    probes = sample(space, PROBES, "random", seed=1)
-    first = _scene(study, probes[0])
     twins = []
-    for order, reverse in islice(_candidates(study, probes[0], first), MAX_CANDIDATES):
-        images = _moved(study, probes, order, reverse)
-        image = _scene(study, images[0])
-        if not (first and image) or np.array_equal(images, probes):
-            continue
-        for matrix, columns in usable:
-            twin = Twin(order, reverse, matrix, columns)
-            if is_copy(first, image, matrix) and all(twin.holds(study, p) for p in probes[1:]):
-                twins.append(twin)
-                break
+    for move, matching in _symmetries(study, [matrix for matrix, _ in usable], trivial=False):
+        at = next(matching, None)
+        if at is not None:
+            twins.append(Twin(move.order, move.reverse, move.turn, *usable[at]))
     return twins
+
+
+def site_symmetries(study: Study) -> list[tuple[Real, Move]]:
+    """Each mirror or turn of a macrocell's site that a change of its parameters can make."""
+    site = study.resized(1, 1)
+    px, py = site.scene(sample(site.space, 1)[0]).period
+    matrices = [
+        m for m in SQUARE if (px == py or m[0, 0]) and (not study.light.angle or m[0, 0] == 1)
+    ]
+    found: dict[int, Move] = {}
+    for move, matching in _symmetries(site, matrices, trivial=True):
+        found = dict.fromkeys(matching, move) | found
+    return [(matrices[at], found[at]) for at in sorted(found)]
+
+
+@_remembered(LRUCache(8))
+def find_cycles(study: Study) -> Flags:
+    """The parameters whose two ends give the same structure, as an angle's do."""
+    space = study.space
+    cycles = np.zeros(space.size, bool)
+    if study.spec.cell.array or not space.size:
+        return cycles
+    probes = sample(space, 2, "random", seed=1)
+    for at, parameter in enumerate(space.parameters.values()):
+        pairs = [
+            [
+                _scene(study, np.where(np.arange(space.size) == at, end, probe))
+                for end in space.bounds
+            ]
+            for probe in probes
+        ]
+        same = all(one and other and is_copy(one, other, np.eye(2)) for one, other in pairs)
+        cycles[at] = same and not parameter.values
+    return cycles
+
+
+def _symmetries(
+    study: Study, matrices: list[Real], *, trivial: bool
+) -> Iterator[tuple[Move, Iterator[int]]]:
+    """Each candidate, with the indices of the matrices that it amounts to at every probe."""
+    probes = sample(study.space, PROBES, "random", seed=1)
+    scene = cache(lambda point: _scene(study, np.array(point)))
+
+    def matching(images: Real) -> Iterator[int]:
+        for at, matrix in enumerate(matrices):
+            pairs = (
+                (scene(tuple(a)), scene(tuple(b))) for a, b in zip(probes, images, strict=True)
+            )
+            if all(one and other and is_copy(one, other, matrix) for one, other in pairs):
+                yield at
+
+    for move in islice(_candidates(study, probes[0]), MAX_CANDIDATES):
+        images = move.apply(study, probes)
+        if trivial or not np.array_equal(images, probes):
+            yield move, matching(images)
 
 
 def _columns(study: Study, matrix: Real) -> dict[str, tuple[str, float]] | None:
@@ -80,29 +147,26 @@ def _columns(study: Study, matrix: Real) -> dict[str, tuple[str, float]] | None:
     return columns if all(source in study.outputs for source, _ in columns.values()) else None
 
 
-def _candidates(study: Study, point: Real, scene: Scene | None) -> Iterator[tuple[Integers, Flags]]:
-    parameters = list(study.spec.parameters.values())
-    same = np.arange(len(parameters))
+def _candidates(study: Study, point: Real) -> Iterator[Move]:
+    parameters, scene = list(study.spec.parameters.values()), _scene(study, point)
+    same, cycles = np.arange(len(parameters)), find_cycles(study)
     groups: dict[object, list[int]] = {}
     choices = []
     for at, parameter in enumerate(parameters):
         groups.setdefault((parameter.bounds, parameter.values), []).append(at)
         # Reversing an angle or a position keeps every area; reversing a size does not.
-        image = None if parameter.values else _scene(study, _moved(study, point, same, same == at))
+        reversed_point = Move(same, same == at, same < 0).apply(study, point)
+        image = None if parameter.values else _scene(study, reversed_point)
         keeps_areas = scene and image and np.allclose(_sizes(scene), _sizes(image), 1e-9, 0)
-        choices.append((False, True) if keeps_areas else (False,))
+        reversals = (False, True) if keeps_areas else (False,)
+        choices.append(list(product(reversals, {False, bool(cycles[at])})))
     places = np.concatenate(list(groups.values()))
     shuffles = [list(islice(permutations(group), MAX_CANDIDATES)) for group in groups.values()]
     for shuffle in product(*shuffles):
         order = same.copy()
         order[places] = np.concatenate(shuffle)
-        for reverse in product(*choices):
-            yield order, np.array(reverse)
-
-
-def _moved(study: Study, points: Real, order: Integers, reverse: Flags) -> Real:
-    points = points[..., order]
-    return study.space.rounded(np.where(reverse, study.space.bounds.sum(axis=0) - points, points))
+        for changes in product(*choices):
+            yield Move(order, *np.array(changes).T)
 
 
 def _sizes(scene: Scene) -> list[float]:

@@ -1,5 +1,6 @@
-"""Picks a batch where the ensemble disagrees, without letting it huddle in one place."""
+"""Chooses a round's points."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -10,53 +11,94 @@ from metafarm.generate import find_rows
 from metafarm.study import Study
 from metafarm.study.sampling import MAX_POINTS, sample
 from metafarm.study.twins import Twin
+from metafarm_training.active.selection import METHODS, Pool
+from metafarm_training.data import families
+from metafarm_training.design.objectives import Objective
+from metafarm_training.design.screening import screen
 from metafarm_training.surrogate import Surrogate
 
-Strategy = Literal["active", "sobol", "random"]
-CANDIDATES = 4096
-SOBOL_SHARE = 0.25  # of an active batch; it covers what the ensemble is wrongly sure of
-CAP = 0.95  # the quantile above which more disagreement counts for nothing
+Strategy = Literal["active", "sobol", "random", "variance", "lcmd", "farthest", "top"]
+ACTIVE = "variance"  # what `active` stands for
+POOL, PICKS_PER_POOL = 2048, 256
+SOBOL_SHARE = 0.15  # of an active batch; it covers what the model is wrongly sure of
+# Structures with the lowest keys are held out for validation, where a chosen one would be wasted.
+LOW_KEYS = 0.25 * 2**64
+PROMISING = 0.04  # the share of a pool that a goal keeps
 
 
-def choose(
-    study: Study,
-    twins: list[Twin],
-    strategy: Strategy,
-    count: int,
-    *,
-    seed: int,
-    tried: Real,
-    reserved: Real,
-    surrogate: Surrogate | None,
-) -> Real:
-    """Return up to `count` new points.
-
-    Args:
-        tried: Points that were simulated, or failed.
+@dataclass(frozen=True)
+class Chooser:
+    """
+    Attributes:
         reserved: Test points. They and their copies are never picked, and play no other part.
+        candidates: If given, the only points that may be picked, in the order of their merit as a
+            space-filling sample.
+        goal: Keeps the active picks to where it may be met.
     """
 
-    def with_copies(points: Real) -> Real:
-        return np.vstack([points, *(twin.apply(study, points) for twin in twins)])
+    study: Study
+    twins: list[Twin]
+    strategy: Strategy
+    seed: int
+    reserved: Real
+    candidates: Real | None = None
+    goal: Objective | None = None
 
-    barred = with_copies(np.vstack([tried, reserved]))
-    guided = surrogate is not None and strategy == "active"
-    plain = round(SOBOL_SHARE * count) if guided else count
-    size = min(MAX_POINTS, len(barred) + max(CANDIDATES, 16 * count))
-    pool = sample(study.space, size, "random" if strategy == "random" else "sobol", seed)
-    pool = pool[find_rows(pool, barred) < 0]
-    if surrogate is None or not guided or len(pool) <= count:
-        return pool[:count]
+    def plain_share(self, count: int) -> int:
+        """How much of a batch does not wait for the model."""
+        return count if self.strategy in ("sobol", "random") else round(SOBOL_SHARE * count)
 
-    disagreement = surrogate.disagreement(pool)
-    # One sharp resonance must not take the whole batch.
-    interest = np.sqrt(np.minimum(disagreement, np.quantile(disagreement, CAP))) + 1e-12
-    unit, picked = study.space.to_unit(pool), list(range(plain))
-    distance = KDTree(study.space.to_unit(with_copies(np.vstack([tried, pool[:plain]])))).query(
-        unit
-    )[0]
-    while len(picked) < count and distance.any():
-        picked.append(int(np.argmax(interest * distance)))
-        for image in study.space.to_unit(with_copies(pool[picked[-1:]])):
-            distance = np.minimum(distance, np.linalg.norm(unit - image, axis=1))
-    return pool[picked]
+    def plain(self, count: int, tried: Real) -> Real:
+        """The next points of the space-filling sequence. `tried` ones were simulated, or failed."""
+        barred, pool = np.vstack([tried, self.reserved]), self.candidates
+        if pool is None:
+            size = min(MAX_POINTS, (len(barred) + count) * (1 + len(self.twins)) + 1)
+            sampler: Literal["random", "sobol"] = "random" if self.strategy == "random" else "sobol"
+            pool = sample(self.study.space, size, sampler, self.seed)
+        elif self.strategy == "random":
+            pool = np.random.default_rng(self.seed).permutation(pool)
+        keys = families(self.study, self.twins, pool)
+        first = np.sort(np.unique(keys, return_index=True)[1])
+        fresh = ~np.isin(keys[first], families(self.study, self.twins, barred))
+        return pool[first[fresh]][:count]
+
+    def guided(
+        self, count: int, tried: Real, model: Surrogate, costs: tuple[Real, Real] | None = None
+    ) -> Real:
+        """Up to `count` points where the model is unsure. `costs` are of some of those tried."""
+        picked = tried[:0]
+        if self.goal and count and self.candidates is None:
+            best = screen(model, self.goal)[None]
+            picked = best[
+                find_rows(best, np.vstack(self._images(np.vstack([tried, self.reserved])))) < 0
+            ]
+        method = METHODS[ACTIVE if self.strategy == "active" else self.strategy]
+        while (left := min(count - len(picked), PICKS_PER_POOL)) > 0:
+            known = np.vstack([tried, picked])
+            if not len(points := self._pool(known, left, model)):
+                break
+            images, known = (self.study.space.to_unit(self._images(p)) for p in (points, known))
+            pool = Pool(images, known, model.doubt(points), self._cost(images[0], costs))
+            picked = np.vstack([picked, points[method(pool, left)]])
+        return picked
+
+    def _images(self, points: Real) -> Real:
+        return np.array([points, *(twin.apply(self.study, points) for twin in self.twins)])
+
+    def _pool(self, known: Real, count: int, model: Surrogate) -> Real:
+        points = self.plain(POOL * (4 if self.goal else 1), known)
+        kept = points[families(self.study, self.twins, points) > LOW_KEYS]
+        points = kept if len(kept) > 2 * count else points
+        if self.goal and len(points):
+            hope = model.best_case(points, self.goal.output, self.goal.merit)
+            points = points[np.argsort(-hope)[: max(2 * count, round(PROMISING * len(points)))]]
+        return points[:POOL]
+
+    def _cost(self, unit: Real, costs: tuple[Real, Real] | None) -> Real:
+        if costs is None:
+            return np.ones(len(unit))
+        points, seconds = costs
+        near = KDTree(self.study.space.to_unit(points)).query(
+            unit, [*range(1, min(6, len(points) + 1))]
+        )[1]
+        return (np.median(seconds[near], axis=1) / (np.median(seconds) + 1e-9)).clip(0.1, 10)

@@ -1,81 +1,197 @@
-"""`campaign`: Ray Tune drives the rounds, each as one step of a trial."""
+"""`campaign`: simulate and train in rounds, once or for several strategies and seeds."""
 
-import tempfile
-from collections.abc import Callable
-from os import PathLike
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
-import ray
-from ray import tune
-
-from metafarm.dataset import open_dataset
+from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import METADATA, Header
 from metafarm.dataset.writer import require_same
-from metafarm.errors import DatasetError, InputError, MetafarmError, SetupError
-from metafarm.fleet import Fleet, connect
-from metafarm.fleet.cluster import environment
+from metafarm.errors import DatasetError, InputError
+from metafarm.generate import generate
 from metafarm.locks import exclusive
-from metafarm.simulation import StudySource, choose_solver
+from metafarm.points import Points, read_points
+from metafarm.replay import Replay
+from metafarm.simulation import StudySource, choose_solver, on_fleet
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder, Location
-from metafarm.study import load_study
+from metafarm.study import Study, load_study
+from metafarm.study.sampling import sample
 from metafarm_training.active.acquisition import Strategy
-from metafarm_training.active.rounds import RECORD, Plan, Record, run_round
-from metafarm_training.recipe import Recipe, load_recipe
-from metafarm_training.report import write_report
-from metafarm_training.training import MIN_STRUCTURES, on_ray_train
+from metafarm_training.active.record import RECORD, Record
+from metafarm_training.active.rounds import TEST_SEED, Limits, Plan
+from metafarm_training.design.objectives import Broadband, Measure, spectrum_named
+from metafarm_training.loading import kind_of, load_surrogate
+from metafarm_training.recipe import RecipeSource, load_recipe
+from metafarm_training.report.page import SUMMARY, write_comparison, write_report
+from metafarm_training.surrogate import Surrogate
+from metafarm_training.training import MIN_STRUCTURES
 
-RESTARTS = 2  # of a trial whose process died
-SETTINGS = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would wait for the round, and then report success
-    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output cannot be silenced
-}
+Watch = Callable[[Folder], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """
+    Attributes:
+        budget: Rows in `out/dataset`. The campaign stops at it, at `solver_seconds` of CPU time,
+            or at a validation MSE of `target_error`, whichever comes first.
+        test_points: Simulated outside the budget, only to measure the error. By default a quarter
+            of the budget, and at most 200.
+        test: A dataset to take the test rows from instead.
+        drafts: Draft runs for each accurate one, all learnt by one surrogate.
+        goal: Spend the rounds where this measure of `output` promises to be best.
+        candidates: The only points that may be picked.
+        from_dataset: Rows to begin with. They are copied, and count towards the budget.
+        from_model: A model to begin from.
+    """
+
+    budget: int | None = None
+    solver_seconds: float | None = None
+    target_error: float | None = None
+    rounds: int = 4
+    test_points: int | None = None
+    test: Location | None = None
+    recipe: RecipeSource = "default"
+    effort: float = 1.0
+    drafts: int = 0
+    goal: Measure | None = None
+    output: str | None = None
+    minimize: bool = False
+    candidates: Points | None = None
+    from_dataset: Location | None = None
+    from_model: Location | None = None
+    solver: str = "yee"
+    accuracy: Accuracy = "standard"
+    workers: int | None = None
+    address: str | None = None
+    watch: Watch | None = None  # called now and then while the rounds run
 
 
 def campaign(
     study: StudySource,
     out: Location,
     *,
-    budget: int,
     strategy: Strategy = "active",
     seed: int = 0,
-    rounds: int = 4,
-    test_points: int | None = None,
-    recipe: Recipe | str | PathLike[str] = "default",
-    solver: str = "yee",
-    accuracy: Accuracy = "standard",
-    workers: int | None = None,
-    address: str | None = None,
-    watch: Callable[[Folder], None] | None = None,
+    **options: Any,
 ) -> Record:
-    """Simulate and train in rounds until `out/dataset` has `budget` rows. Calling again continues.
+    """Simulate and train in rounds. Calling again continues. `Options` lists the other keywords."""
+    folder = Folder.at(out)
+    _run(load_study(study), folder, {folder: (strategy, seed)}, Options(**options))
+    return Record.load(folder)
 
-    Args:
-        test_points: Simulated outside the budget, only to measure the error. By default a quarter
-            of the budget, and at most 200.
-        watch: Called now and then while the rounds run.
-    """
-    study, recipe, folder = load_study(study), load_recipe(recipe), Folder.at(out)
+
+def compare_campaigns(
+    study: StudySource,
+    out: Location,
+    strategies: Sequence[Strategy] = ("active", "sobol"),
+    seeds: Sequence[int] = (0, 1, 2),
+    **options: Any,
+) -> dict[str, Any]:
+    """One campaign for each strategy and seed, as the trials of one experiment, with one report."""
+    folder = Folder.at(out)
+    if not folder.has(SUMMARY) or folder.has(RECORD):
+        folder.require_empty("a comparison of campaigns")
+    trials = {folder / f"{name}-{seed}": (name, seed) for seed in seeds for name in strategies}
+    _run(study := load_study(study), folder, trials, Options(**options))
+    return write_comparison(folder, study, list(trials))
+
+
+def _run(
+    study: Study, root: Folder, trials: dict[Folder, tuple[Strategy, int]], options: Options
+) -> None:
+    from metafarm.fleet import connect
+
+    for strategy, _ in trials.values():
+        if strategy not in get_args(Strategy):
+            known = ", ".join(get_args(Strategy))
+            raise InputError(f"There is no strategy {strategy!r}. Use one of: {known}.")
+    plan = make_plan(study, root, options)
+    given = {"test": options.test, "dataset": options.from_dataset}
+    sources = {name: open_dataset(place) for name, place in given.items() if place}
+    for source in sources.values():
+        require_same(source.header, plan.header, source.folder)
+    size = options.test_points or min(200, max(4, (options.budget or 256) // 4))
+    size = len(sources["test"].points()) if options.test else size
+    with ExitStack() as stack:
+        if root not in trials:
+            root.write_json(SUMMARY, {})
+        pending = {}
+        for folder, (strategy, seed) in trials.items():
+            if not folder.has(RECORD):
+                folder.require_empty("a campaign")
+            stack.enter_context(exclusive(folder))
+            wanted = Record(strategy, seed, size)
+            record = _continued(
+                folder, plan.header, wanted, bool(options.test_points or options.test)
+            )
+            if not plan.limits.reached(record):
+                pending[folder.uri.rpartition("/")[2]] = replace(plan, folder=folder)
+        if pending:
+            from metafarm_training.active.trials import run_campaigns
+
+            stack.enter_context(connect(options.address, cpus=options.workers))
+            if root not in trials and not options.test:  # the trials share one test set
+                plan.simulate(sample(study.space, size, "lhs", TEST_SEED), "test")
+                sources["test"] = open_dataset(root / "test")
+            for own in pending.values():
+                for name, source in sources.items():
+                    copy_rows(source, own.folder / name)
+            watch = options.watch
+            run_campaigns(pending, root, watch and (lambda: watch(_current(plan, pending))))
+        for folder in trials:
+            write_report(folder)
+
+
+def make_plan(study: Study, folder: Folder, options: Options) -> Plan:
+    """Check the options before anything is started."""
     if not study.space.size:
         raise InputError(f"{study.name} has no parameters, so there is nothing to learn. Add some.")
-    if budget < MIN_STRUCTURES or strategy not in get_args(Strategy):
+    limits = Limits(options.budget, options.solver_seconds, options.target_error)
+    if (limits.rows or MIN_STRUCTURES) < MIN_STRUCTURES or not (limits.rows or limits.seconds):
         raise InputError(
-            f"A campaign needs a budget of {MIN_STRUCTURES} or more, and one of the strategies "
-            f"{', '.join(get_args(Strategy))}; got {budget} and {strategy!r}."
+            f"A campaign needs a --budget of {MIN_STRUCTURES} rows or more, or --solver-seconds."
         )
-    spec = choose_solver(study, solver, accuracy, address)
-    header = Header(study, spec, spec.kind.revision)
-    if not folder.has(RECORD):
-        folder.require_empty("a campaign")
-    with exclusive(folder):
-        wanted = Record(strategy, seed, test_points or min(200, max(4, budget // 4)))
-        record = _continued(folder, header, wanted, test_points is not None)
-        if not record.reached(budget):
-            fleet, fitter = Fleet(workers=workers), on_ray_train(1, None)
-            with connect(address, cpus=workers):
-                _tune(Plan(folder, header, budget, rounds, strategy, recipe, fleet, fitter), watch)
-        write_report(folder)
-        return Record.load(folder)
+    recipe = load_recipe(options.recipe, study).scaled(options.effort)
+    if kind_of(recipe) is not Surrogate or recipe.members < 2:
+        raise InputError("A campaign needs a recipe that predicts spectra with 2 or more members.")
+    learnt = study.keeping(recipe.outputs)
+    recipe.build(learnt)
+    if options.drafts and (options.accuracy == "draft" or not recipe.kind.takes_drafts):
+        raise InputError("--drafts needs an accuracy above draft, and an mlp or rational recipe.")
+    spec = choose_solver(study, options.solver, options.accuracy, options.address)
+    candidates = None
+    if options.candidates is not None:
+        candidates = study.space.rounded(read_points(study, options.candidates)[0])
+        study.space.check(candidates, "Correct the candidate, or change the study.")
+    goal = options.goal and Broadband(
+        learnt, spectrum_named(learnt, options.output), options.goal, options.minimize
+    )
+    if options.from_model:
+        load_surrogate(options.from_model).require_study(study)
+    return Plan(
+        folder,
+        Header(study, spec, spec.kind.revision),
+        limits,
+        options.rounds,
+        recipe,
+        on_fleet(workers=options.workers),
+        options.drafts,
+        candidates,
+        goal,
+        Folder.at(options.from_model) if options.from_model else None,
+    )
+
+
+def copy_rows(source: Dataset, folder: Folder) -> None:
+    generate(source.study, source.header.solver, source.points(), folder, Replay([source]))
+
+
+def _current(plan: Plan, pending: dict[str, Plan]) -> Folder:
+    folders = [own.folder for own in pending.values()]
+    return next((f for f in folders[:-1] if not plan.limits.reached(Record.load(f))), folders[-1])
 
 
 def _continued(folder: Folder, header: Header, wanted: Record, fixed_test: bool) -> Record:
@@ -92,58 +208,3 @@ def _continued(folder: Folder, header: Header, wanted: Record, fixed_test: bool)
                 f"{getattr(wanted, name)}. Use that, or choose another folder."
             )
     return record
-
-
-class Rounds(tune.Trainable):
-    """It has no state to restore: the campaign's folder is the record."""
-
-    def setup(self, config: dict[str, Any], plan: Plan) -> None:  # type: ignore[override]
-        self.plan = plan
-
-    def step(self) -> dict[str, Any]:
-        try:
-            record = run_round(self.plan)
-        except MetafarmError as error:
-            return {"done": True, "refusal": str(error)}
-        last = record.rounds[-1]
-        test = last["test"].get(self.plan.header.study.main_output, {})
-        metrics = {name: last[name] for name in ("rows", "solver_cpu_seconds", "validation_mse")}
-        metrics |= {f"test_{name}": value for name, value in test.items()}
-        return metrics | {"done": record.reached(self.plan.budget)}
-
-    def save_checkpoint(self, checkpoint_dir: str) -> None:
-        return None
-
-
-class _Watcher(tune.Callback):
-    def __init__(self, call: Callable[[], None]) -> None:
-        self._call = call
-
-    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-        self._call()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tune.Callback, ()  # Tune pickles its callbacks, and a progress bar cannot be
-
-
-def _tune(plan: Plan, watch: Callable[[Folder], None] | None) -> None:
-    # The trial holds no CPU, or it would wait for ever for the cores of its own fleet. It stays on
-    # this node, which can reach the campaign's folder.
-    here = next(n for n in ray.nodes() if n["NodeID"] == ray.get_runtime_context().get_node_id())
-    bundle = {name: 0.001 for name in here["Resources"] if name.startswith("node:")}
-    trainable = tune.with_parameters(Rounds, plan=plan)
-    with tempfile.TemporaryDirectory() as scratch, environment(SETTINGS):
-        result = tune.Tuner(
-            tune.with_resources(trainable, tune.PlacementGroupFactory([bundle])),
-            run_config=tune.RunConfig(
-                storage_path=plan.folder.path("_tune") if plan.folder.is_local else scratch,
-                verbose=0,
-                callbacks=[_Watcher(lambda: watch(plan.folder))] if watch else [],
-                failure_config=tune.FailureConfig(RESTARTS),
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            ),
-        ).fit()[0]
-    if result.error:
-        raise SetupError(f"The campaign's trial failed: {result.error}")
-    if result.metrics and "refusal" in result.metrics:
-        raise MetafarmError(result.metrics["refusal"])

@@ -1,10 +1,24 @@
-"""Networks, named by architecture. Each maps [member, row, input] to [member, row, output]."""
+"""Networks, named by architecture."""
 
-from torch import nn
+from importlib import import_module
 
-from metafarm_training.models.mlp import MLP
-from metafarm_training.recipe import Recipe
+from metafarm_training.models.network import Moment, Network
+
+__all__ = ["ARCHITECTURES", "Moment", "Network", "architecture"]
+
+ARCHITECTURES = {
+    "mlp": "mlp.Components",
+    "rational": "rational.Rational",
+    "dense": "dense.Dense",
+    "conv1d": "dense.Conv1d",
+    "scattering": "scattering.Scattering",
+    "windows": "windows.Windows",
+    "tandem": "inverting.Tandem",
+    "sequence": "sequence.Sequence",
+    "image-cnn": "image.ImageCNN",
+}
 
 
-def build_network(recipe: Recipe, inputs: int, outputs: int) -> nn.Module:
-    return MLP(recipe.members, [inputs, *[recipe.model.width] * recipe.model.depth, outputs])
+def architecture(name: str) -> type[Network]:
+    module, _, kind = ARCHITECTURES[name].partition(".")
+    return getattr(import_module(f"{__name__}.{module}"), kind)

@@ -1,6 +1,22 @@
-# An ensemble of small networks that predict the leading components of the spectra.
-members: 8
-components: 48
-model: {architecture: mlp, width: 64, depth: 4}
-stages:
-  - {steps: 3000, epochs: 300, max_steps: 60000, batch: 128, learning_rate: 0.02, weight_decay: 0.05}
+# `--recipe default` takes the one that suits the study.
+
+# Lossy metals give broad, smooth spectra.
+broadband:
+  members: 4
+  model: {architecture: mlp, width: 64, depth: 3, components: 48}
+  stages:
+    - &stage
+      {optimizer: soap, steps: 2000, epochs: 100, max_steps: 20000, batch: 128, learning_rate: 0.01, weight_decay: 0.2}
+
+resonant:
+  members: 3
+  model: {architecture: rational, width: 64, depth: 4, terms: 12}
+  stages:
+    - {<<: *stage, batch: 64, epochs: 50, weight_decay: 0, loss: huber, delta: 0.03}
+
+macrocell:
+  members: 2
+  outputs: [field]
+  model: {architecture: scattering}
+  stages:
+    - {optimizer: soap, steps: 3000, epochs: 40, max_steps: 30000, batch: 4, learning_rate: 0.01, loss: huber, delta: 0.3, clip: 1}

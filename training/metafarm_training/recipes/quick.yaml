@@ -1,6 +1,17 @@
-# For a first look: a tenth of the default's work.
-members: 4
-components: 24
-model: {architecture: mlp, width: 64, depth: 2}
-stages:
-  - {steps: 800, batch: 128, learning_rate: 0.02, weight_decay: 0.01}
+# For a first look: a fifth of the default's work, or less.
+
+broadband:
+  members: 3
+  model: {architecture: mlp, width: 32, depth: 2, components: 24}
+  stages: [&stage {optimizer: soap, steps: 500, batch: 64, learning_rate: 0.02}]
+
+resonant:
+  members: 3
+  model: {architecture: rational, width: 32, depth: 3, terms: 8}
+  stages: [{<<: *stage, batch: 32, loss: huber, delta: 0.03}]
+
+macrocell:
+  members: 2
+  outputs: [field]
+  model: {architecture: scattering, dipoles: 3, rounds: 4}
+  stages: [{<<: *stage, batch: 4, learning_rate: 0.01, loss: huber, delta: 0.3, clip: 1}]

@@ -19,7 +19,7 @@ import {
   url,
 } from "./dom.js";
 
-const TITLES = { dataset: "Training points", test: "Test points" };
+const TITLES = { dataset: "Training points", draft: "Draft points", test: "Test points" };
 
 function progress([part, { name, num_rows, progress: run }]) {
   const title = h("a", { href: link("dataset", name) }, TITLES[part]);
@@ -41,7 +41,7 @@ function learningCurve(chart, rounds, output) {
   });
   const traces = [
     curve("test", (round) => round.test[output]?.mse, COLOURS[0], "solid"),
-    curve("validation (single members, all columns)", (round) => round.validation_mse, COLOURS[1], "dot"),
+    curve("validation (all columns)", (round) => round.validation_mse, COLOURS[1], "dot"),
   ];
   return draw(chart, traces, {
     xaxis: axis("simulations", { type: "log", tickvals: x }),

@@ -1,0 +1,70 @@
+"""Ray Tune drives the campaigns: each is a trial, and each of its rounds a step."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import ray
+from ray import tune
+
+from metafarm.errors import MetafarmError
+from metafarm.fleet.cluster import possible_nodes
+from metafarm.storage import Folder
+from metafarm_training.active.rounds import Plan, run_round
+from metafarm_training.distributed import has_gpus, training_group
+from metafarm_training.experiments import run_trials
+from metafarm_training.training import Fitter, on_ray_train
+
+CORES_PER_TRIAL = 4
+
+
+def run_campaigns(plans: dict[str, Plan], folder: Folder, watch: Callable[[], None] | None) -> None:
+    cores = int(sum(node["CPU"] for node in possible_nodes()))
+    plans = {name: replace(plan, overlap=cores > 2) for name, plan in plans.items()}
+    # A trial holds no CPU, or it would wait for ever for the cores of its own fleet. It stays on
+    # this node, which can reach the campaign's folder.
+    here = next(n for n in ray.nodes() if n["NodeID"] == ray.get_runtime_context().get_node_id())
+    bundle = {name: 0.001 for name in here["Resources"] if name.startswith("node:")}
+    trainable = tune.with_parameters(Rounds, plans=plans)
+    run_trials(
+        tune.with_resources(trainable, tune.PlacementGroupFactory([bundle])),
+        {"campaign": tune.grid_search(list(plans))},
+        tune.TuneConfig(max_concurrent_trials=max(1, cores // CORES_PER_TRIAL), reuse_actors=True),
+        folder,
+        watch,
+    )
+
+
+class Rounds(tune.Trainable):
+    """It has no state to restore: the campaign's folder is the record."""
+
+    def setup(self, config: dict[str, Any], plans: dict[str, Plan]) -> None:  # type: ignore[override]
+        self.plans, self.plan, self.held = plans, plans[config["campaign"]], ExitStack()
+        self.fitter: Fitter | None = None
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.plan = self.plans[new_config["campaign"]]
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            if has_gpus(1):  # between fits, the GPU is the fleet's
+                with on_ray_train(1, None) as fitter:
+                    record = run_round(self.plan, fitter)
+            else:
+                # One group does every fit, and starts while the first points are simulated.
+                self.fitter = self.fitter or self.held.enter_context(
+                    training_group(1, None, own_cores=False)
+                )
+                record = run_round(self.plan, self.fitter)
+        except MetafarmError as error:
+            return {"done": True, "refusal": str(error)}
+        last = record.curve(self.plan.header.study.main_output)[-1]
+        return last | {"done": self.plan.limits.reached(record)}
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        return None
+
+    def cleanup(self) -> None:
+        self.held.close()

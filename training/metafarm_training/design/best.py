@@ -1,0 +1,138 @@
+"""Designs of one unit cell: the model picks a structure, and the solvers say what it does."""
+
+import logging
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypedDict, Unpack, get_args
+
+import numpy as np
+
+from metafarm.errors import InputError, SetupError
+from metafarm.fleet import connect
+from metafarm.locks import exclusive
+from metafarm.plots import png
+from metafarm.solvers.settings import Accuracy
+from metafarm.storage import Folder, Location
+from metafarm.study import Study
+from metafarm.study.messages import suggestion
+from metafarm_training.active.record import RECORD
+from metafarm_training.design.checks import DESIGN, DESIGN_VERSION, simulate_again
+from metafarm_training.design.objectives import (
+    Broadband,
+    Line,
+    Measure,
+    Objective,
+    Target,
+    read_target,
+    spectrum_named,
+)
+from metafarm_training.design.screening import screen
+from metafarm_training.loading import load_surrogate
+from metafarm_training.metrics import band_weights
+from metafarm_training.report import figures
+from metafarm_training.report.page import write_report
+
+log = logging.getLogger(__name__)
+
+
+class Options(TypedDict, total=False):
+    """
+    Attributes:
+        output: The column that counts. By default absorptance if there is metal, else the first.
+        solvers: Those to check with. By default `yee`, and MEEP too where it is set up.
+    """
+
+    output: str | None
+    solvers: Sequence[str] | None
+    accuracy: Accuracy
+    address: str | None
+
+
+def design_best(
+    model: Location,
+    out: Location | None = None,
+    *,
+    objective: Measure = "mean",
+    minimize: bool = False,
+    threshold: float = 0.9,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Find the best mean, coverage or continuous bandwidth. `out` defaults to the campaign's."""
+    if objective not in get_args(Measure):
+        remedy = suggestion(objective, get_args(Measure))
+        raise InputError(f"There is no objective {objective!r}. {remedy}")
+    return _design(
+        model, out, lambda *of: Broadband(*of, objective, minimize, threshold), **options
+    )
+
+
+def design_spectrum(
+    model: Location,
+    target: str | PathLike[str],
+    out: Location | None = None,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Find the structure whose spectrum is closest to a table's, over the range that it covers."""
+    return _design(model, out, lambda *of: Target(*of, read_target(Path(target), *of)), **options)
+
+
+def design_resonance(
+    model: Location,
+    wavelength: float,
+    q: float | None = None,
+    out: Location | None = None,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Find a structure with a resonance at this wavelength and, if it is given, of this Q."""
+    return _design(model, out, lambda *of: Line(*of, wavelength, q), **options)
+
+
+def _design(
+    model: Location,
+    out: Location | None,
+    make: Callable[[Study, str], Objective],
+    output: str | None = None,
+    solvers: Sequence[str] | None = None,
+    accuracy: Accuracy = "standard",
+    address: str | None = None,
+) -> dict[str, Any]:
+    surrogate, folder = load_surrogate(model), Folder.at(out or model)
+    study, output = surrogate.study, spectrum_named(surrogate.study, output)
+    if not out and not folder.has(RECORD):
+        raise InputError(f"{folder} is not a campaign, so say where the design goes with --out.")
+    objective = make(study, output)
+    point = screen(surrogate, objective)
+    mean, std = (study.split(array[0])[output] for array in surrogate.evaluate(point[None]))
+    curves, skipped = {"surrogate": mean}, {}
+    with exclusive(folder), connect(address):
+        for name in solvers or ("yee", "meep"):
+            try:
+                checked = simulate_again(study, point[None], folder, name, accuracy, address)
+                curves[name] = checked[output][0]
+            except SetupError as error:
+                if solvers or name == "yee":
+                    raise
+                log.warning("The design was not checked with MEEP. %s", error)
+                skipped[name] = str(error)
+        wanted = objective.wanted
+        design = {
+            "format_version": DESIGN_VERSION,
+            "model": surrogate.provenance["job"],
+            "output": output,
+            "goal": objective.goal,
+            "accuracy": accuracy,
+            "parameters": study.space.named(point),
+            "figures": {name: objective.figures(curve) for name, curve in curves.items()},
+            "means": {name: float(curve @ band_weights(study)) for name, curve in curves.items()},
+            "skipped": skipped,
+            "curves": {name: curve.tolist() for name, curve in curves.items()},
+            "std": std.tolist(),
+            "target": None if wanted is None else np.where(np.isnan(wanted), None, wanted).tolist(),
+            "study": study.to_json(),
+        }
+        folder.write_json(DESIGN, design)
+        folder.write("design.png", png(figures.design_curves(study, design)))
+        if folder.has(RECORD):
+            write_report(folder)
+    return design

@@ -1,0 +1,1 @@
+"""Arrays of many cells: lenses and holograms."""

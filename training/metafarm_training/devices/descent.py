@@ -1,0 +1,89 @@
+"""Gradient descent on an array's sites, through a surrogate that knows of their neighbours."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metafarm.arrays import Complex, Real
+from metafarm_training.devices.farfield import FarField
+from metafarm_training.models.sites import SiteNetwork
+
+FREE = 0.3  # the share of the iterations before any value is fixed
+FEEDBACK = 0.7  # how much of the zero order is taken off the target at each iteration
+
+
+@torch.no_grad()
+def predicted(
+    network: SiteNetwork, sites: Real, source: str, members: Sequence[int] = ()
+) -> Complex:
+    """(Ex, Ey) at each site, at the first wavelength, averaged over the members."""
+    batch = torch.tensor(sites, dtype=torch.float32)
+    fields = [network.surface(batch, source, m)[:, 0] for m in members or range(network.members)]
+    return torch.stack(fields).mean(dim=0).numpy()
+
+
+def figure_of_merit(distances: Tensor) -> Tensor:
+    """The paper's, from the mean distance to the target under each polarisation."""
+    return distances.square().sum().sqrt() / 2
+
+
+def descend(
+    network: SiteNetwork,
+    goal: FarField,
+    sites: Real,
+    free: list[int],
+    levels: Real,
+    limits: tuple[Real, Real],
+    *,
+    iterations: int,
+    stride: float,
+    watch: Callable[[int], None],
+) -> tuple[Real, list[float]]:
+    """Move the `free` parameters, and end with each on one of the `levels` within its `limits`.
+
+    Rounding at the end would undo the work, so values are fixed a few at a time, the nearest to a
+    level first, while the rest make up for them. Returns the sites and each iteration's merit.
+    """
+    whole, steps = (
+        torch.tensor(sites, dtype=torch.float32),
+        torch.tensor(levels, dtype=torch.float32),
+    )
+    values = whole[..., free].clone().requires_grad_()
+    low, high = (torch.tensor(limit, dtype=torch.float32) for limit in limits)
+    fixed, held = torch.zeros_like(values, dtype=torch.bool), values.detach().clone()
+    optimizer = torch.optim.Adam([values], stride / iterations**0.5, betas=(0.6, 0.95))
+    zero_orders, merits = [0j, 0j], []
+    for iteration in range(iterations):
+        watch(iteration)
+        whole = whole.detach()
+        whole[..., free] = values
+        distances = []
+        for axis, source in enumerate("xy"):
+            # Taking turns among the members keeps the layout from exploiting one's errors.
+            field = network.surface(whole, source, iteration % network.members)[axis, 0]
+            plain = field.detach().numpy()
+            zero_orders[axis] += FEEDBACK * complex(plain.mean())
+            target = (goal.target(plain) - zero_orders[axis]).astype(np.complex64)
+            distances.append((field - torch.from_numpy(target)).abs().mean())
+        merit = figure_of_merit(torch.stack(distances))
+        merits.append(float(merit.detach()))
+        optimizer.zero_grad()
+        (merit * field.numel()).backward()
+        optimizer.step()
+        with torch.no_grad():
+            share = max(0.0, ((iteration + 1) / iterations - FREE) / (1 - FREE))
+            values.clamp_(low, high)
+            if share:
+                values.clamp_(steps[0], steps[-1])
+                nearest = steps[torch.bucketize(values, (steps[1:] + steps[:-1]) / 2)]
+                gaps = torch.where(fixed, 0, abs(values - nearest))
+                fixing = ~fixed & (
+                    gaps <= np.quantile(gaps.numpy(), min(1, 1 - (1 - share) ** 1.5))
+                )
+                held, fixed = torch.where(fixing, nearest, held), fixed | fixing
+                values.copy_(torch.where(fixed, held, values))
+    result = sites.copy()
+    result[..., free] = levels[torch.bucketize(values.detach(), (steps[1:] + steps[:-1]) / 2)]
+    return result, merits

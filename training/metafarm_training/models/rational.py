@@ -1,0 +1,97 @@
+"""Spectra as ratios of polynomials in frequency, whose coefficients perceptrons predict.
+
+A resonance is a root of the denominator D, which all amplitudes share. As the structure changes, a
+sharp line jumps from sample to sample, but the coefficients move smoothly, and no mode need be
+followed through a crossing. Each amplitude is N/D. A power is that of its amplitudes, plus P/|D|²
+for what they leave out: other orders, and loss.
+"""
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from metafarm.study import Study
+from metafarm.study.outputs import AMPLITUDE_OF
+from metafarm_training.models.mlp import Perceptrons, Size, Smooth
+from metafarm_training.models.network import Moment
+
+WAVELENGTHS_PER_STEP = 128
+# Training begins on |N − aD|², which has no poles to trap it, and ends on the true error.
+SOFT_START, SOFT_END = 0.3, 1e-7
+
+
+class Rational(Smooth):
+    class Settings(Size):
+        terms: PositiveInt = Field(12, le=64)  # of each polynomial
+
+    rows_at_once = 256
+    polynomials: Tensor
+    belongs: Tensor  # [power, amplitude]: 1 where the power includes that amplitude's
+
+    def __init__(self, settings: Settings, study: Study, members: int) -> None:
+        super().__init__(settings, study, members)
+        omega, outputs = study.light.omega, list(study.outputs.values())
+        names = [output.name for output in outputs]
+        waves = [
+            o
+            for o in outputs
+            if o.part == "re" and o.quantity != "field" and f"{o.name[:-2]}im" in names
+        ]
+        if any(output.quantity == "field" for output in outputs):
+            raise study.refusal("`rational` predicts spectra, and not a macrocell's fields")
+        self._real = [names.index(wave.name) for wave in waves]
+        self._imaginary = [names.index(f"{wave.name[:-2]}im") for wave in waves]
+        self._rest = [at for at in range(len(names)) if at not in self._real + self._imaginary]
+        self._order = np.argsort(self._real + self._imaginary + self._rest).tolist()
+        belongs = [
+            [(AMPLITUDE_OF.get(o.quantity), o.source) == (w.quantity, w.source) for w in waves]
+            if not o.order
+            else [False] * len(waves)
+            for o in (outputs[at] for at in self._rest)
+        ]
+        self.constant("belongs", np.reshape(belongs, (len(self._rest), len(waves))))
+        self._terms = min(settings.terms, len(omega))
+        x = (2 * omega - omega.max() - omega.min()) / (np.ptp(omega) or 1)
+        longest = min(2 * self._terms, len(omega))
+        self.constant("polynomials", np.polynomial.chebyshev.chebvander(x, longest - 1).T)
+        self._sizes = [2 * (len(waves) + 1) * self._terms, len(self._rest) * longest]
+        self.perceptrons = Perceptrons(members, self.features, settings, sum(self._sizes))
+        with torch.no_grad():
+            self.perceptrons.layers[-1][:, -1, 2 * len(waves) * self._terms] = 1  # D = 1
+
+    def _polynomials(self, inputs: Tensor, at: slice) -> tuple[Tensor, ...]:
+        """N and D in real and imaginary parts, and P, as [member, row, channel, wavelength]."""
+        waves, rest = self.perceptrons(inputs).split(self._sizes, dim=-1)
+        basis, count = self.polynomials[:, at], len(self._real)
+        waves = waves.unflatten(-1, (-1, self._terms)) @ basis[: self._terms]
+        rest = rest.unflatten(-1, (len(self._rest), len(basis))) @ basis
+        return *waves.split([count, count, 1, 1], dim=2), rest
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        nr, ni, dr, di, rest = self._polynomials(inputs, slice(None))
+        size = dr * dr + di * di + 1e-20
+        real, imaginary = (nr * dr + ni * di) / size, (ni * dr - nr * di) / size
+        powers = rest / size + self.belongs @ (real * real + imaginary * imaginary)
+        return torch.cat([real, imaginary, powers], dim=2)[:, :, self._order].flatten(2)
+
+    def encode(self, points: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        spectra = values.unflatten(1, (len(self._order), -1))
+        real, imaginary = spectra[:, self._real], spectra[:, self._imaginary]
+        rest = spectra[:, self._rest] - self.belongs @ (real * real + imaginary * imaginary)
+        return self.inputs(points), torch.cat([real, imaginary, rest], dim=1)
+
+    def errors(self, inputs: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+        """The distance from the truth at each wavelength, over all channels."""
+        stride = -(-targets.shape[-1] // WAVELENGTHS_PER_STEP) if self.training else 1
+        at, count = slice(moment.step % stride, None, stride), len(self._real)
+        nr, ni, dr, di, rest = self._polynomials(inputs, at)
+        real, imaginary, powers = targets[..., at].split([count, count, len(self._rest)], dim=1)
+        size = dr * dr + di * di
+        soft = SOFT_START * (SOFT_END / SOFT_START) ** moment.progress
+        soft_size = (size + soft * size.mean(dim=-1, keepdim=True))[:, :, 0]
+        along = torch.addcmul(torch.addcmul(nr, real, dr, value=-1), imaginary, di)
+        across = torch.addcmul(torch.addcmul(ni, real, di, value=-1), imaginary, dr, value=-1)
+        waves = (along.square() + across.square()).sum(dim=2) / soft_size
+        others = torch.addcmul(rest, powers, size, value=-1).square().sum(dim=2) / soft_size**2
+        return (waves + others + 1e-12).sqrt()

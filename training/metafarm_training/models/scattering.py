@@ -1,0 +1,184 @@
+"""Multiple scattering with learnt parts, as a fully convolutional network.
+
+Each site answers the waves that reach it through a matrix T, which depends on its own parameters
+alone. One convolution G carries the answers to its neighbours, and a few rounds of
+a = T (incident + G a) settle the array. Every round shares T and G, so there is little to learn.
+
+The channels are sorted by how they behave under the site's mirrors and turns, and every weight is
+averaged over those. So the symmetry is exact, and one polarisation teaches the other.
+"""
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy.linalg import block_diag
+from torch import Tensor, nn
+
+from metafarm.arrays import Real
+from metafarm.scene.shapes import Spec
+from metafarm.study import Study
+from metafarm.study.outputs import AXES
+from metafarm_training.models.mlp import Perceptrons, Size
+from metafarm_training.models.network import Moment
+from metafarm_training.models.sites import SiteNetwork, wrapped
+
+GROWING = 0.3  # the share of a first training in which the rounds are added, one by one
+SATURATION = 100.0  # of a site's squared amplitudes; it only keeps early training finite
+
+
+class Scattering(SiteNetwork):
+    class Settings(Spec):
+        dipoles: int = Field(5, ge=1, le=16)  # pairs of channels that turn as x and y do
+        others: int = Field(1, ge=0, le=8)  # of each of the four kinds that only change sign
+        rounds: int = Field(8, ge=1, le=64)
+        coupling: int = Field(2, ge=1, le=8)  # sites that one round reaches
+        readout: int = Field(4, ge=0, le=8)
+        features: int = Field(12, ge=2, le=64)  # functions of the parameters that make up T
+
+    ensemble, pointwise = True, False
+    tile = 128
+    grown: Tensor
+
+    def __init__(self, settings: Settings, study: Study, members: int) -> None:
+        super().__init__(settings, study, members)
+        matrices = np.array([matrix for matrix, _ in self.symmetries], float)
+        # Scaled parameters are centred, so reversing one changes its sign.
+        moves = np.array(
+            [np.diag(1 - 2 * m.reverse) @ np.eye(len(m.order))[m.order] for _, m in self.symmetries]
+        )
+        distinct, move_of = np.unique(moves, axis=0, return_inverse=True)
+        self.constant("moves", distinct)
+        self.constant("groups", np.eye(len(distinct))[move_of.ravel()])
+        self.constant("matrices", matrices)
+        self.constant("actions", np.array([_action(matrix, settings) for matrix in matrices]))
+        self.register_buffer("grown", torch.ones(()))
+        count = members * len(study.light.wavelengths)
+        self.solvers = nn.ModuleList(_Solver(settings, self.site.space.size) for _ in range(count))
+
+    @property
+    def reach(self) -> int:
+        return self.settings.rounds * self.settings.coupling + self.settings.readout
+
+    def errors(self, inputs: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+        """Each site's distance from the truth."""
+        if self.training:  # all rounds at once would diverge before they had learnt anything
+            self.grown.clamp_(min=1 + self.settings.rounds * moment.progress / GROWING)
+        errors = (self.outputs(inputs) - targets).unflatten(-1, (len(self.study.outputs), -1))
+        return (errors.square().sum(dim=2) + 1e-12).sqrt()
+
+    def fields(self, sites: Tensor, member: int, *, periodic: bool = True) -> Tensor:
+        count, rounds = (
+            len(self.study.light.wavelengths),
+            min(int(self.grown), self.settings.rounds),
+        )
+        images = self.scaled(sites)[..., None, None, :] @ self.get_buffer("moves").mT
+        symmetry = tuple(map(self.get_buffer, ("matrices", "actions", "groups")))
+        sources = [AXES.index(source) for source in self.sources]
+        solvers = self.solvers[member * count : (member + 1) * count]
+        found = [solve(images[..., 0, :], symmetry, sources, rounds, periodic) for solve in solvers]
+        field = torch.stack(found).permute(2, 1, 5, 0, 3, 4)
+        if periodic:
+            return field
+        spare = self.reach - self.settings.readout
+        return field[..., spare:-spare, spare:-spare]
+
+
+def _action(matrix: Real, settings: Scattering.Settings) -> Real:
+    """How the channels change under one of the square's symmetries."""
+    handed, upright = round(np.linalg.det(matrix)), 1 if matrix[0, 0] else -1
+    signs = np.repeat([1, handed, upright, handed * upright], settings.others)
+    return block_diag(*[matrix] * settings.dipoles, np.diag(signs))
+
+
+class _Solver(nn.Module):
+    """One member at one wavelength. Complex weights are stored as pairs of reals."""
+
+    def __init__(self, settings: Scattering.Settings, parameters: int) -> None:
+        super().__init__()
+        self.size = size = 2 * settings.dipoles + 4 * settings.others
+        self.features = Perceptrons(1, parameters, Size(width=32, depth=2), settings.features)
+        with torch.no_grad():
+            self.features.layers[-1] *= 100
+        self.answer = nn.Parameter(0.03 * torch.randn(settings.features + 1, 2 * size * size))
+        self.carry = nn.Parameter(
+            0.05 * torch.randn((2 * settings.coupling + 1) ** 2, 2 * size * size)
+        )
+        self.read = nn.Parameter(0.1 * torch.randn((2 * settings.readout + 1) ** 2, 4 * size))
+        self.direct = nn.Parameter(torch.zeros(1, 8))
+        # Each round's step and momentum, as in Chebyshev's acceleration of a series.
+        self.steps = nn.Parameter(torch.tensor([[1.0, 0, 0, 0]]).repeat(settings.rounds, 1))
+
+    def forward(
+        self,
+        images: Tensor,
+        symmetry: tuple[Tensor, ...],
+        sources: list[int],
+        rounds: int,
+        periodic: bool,
+    ) -> Tensor:
+        """[array, y, x, move, parameter] in; complex [source, array, y, x, component] out."""
+        matrices, actions, groups = symmetry
+        shape = images.shape[:3]
+        answers = self._answers(images.flatten(0, 2), actions, groups)
+        carry = _kernel(self.carry, matrices, actions, actions)
+        incident = torch.stack([answers[:, 2 * source] for source in sources])
+        amplitudes, change = incident, torch.zeros_like(_complex(incident))
+        for step, momentum in _complex(self.steps)[:rounds]:
+            arriving = _convolve(
+                amplitudes.view(-1, *shape[1:], 2 * self.size), carry, periodic, same=True
+            )
+            arriving = arriving.reshape(len(sources), -1, 2 * self.size).transpose(0, 1)
+            miss = incident - amplitudes + torch.bmm(arriving, answers).transpose(0, 1)
+            change = step * _complex(miss.contiguous()) + momentum * change
+            amplitudes = amplitudes + torch.view_as_real(change).flatten(-2)
+            size = amplitudes.square().sum(dim=-1, keepdim=True)
+            amplitudes = amplitudes * (1 + size / SATURATION).rsqrt()
+        read = _kernel(self.read, matrices, matrices, actions)
+        field = _convolve(
+            amplitudes.view(-1, *shape[1:], 2 * self.size), read, periodic, same=False
+        )
+        direct = (matrices.mT @ self.direct.view(2, 1, 2, 2) @ matrices).mean(dim=1)
+        offset = torch.complex(*direct).T[sources, None, None, None]
+        return _complex(field.contiguous()).unflatten(0, (len(sources), -1)) + offset
+
+    def _answers(self, images: Tensor, actions: Tensor, groups: Tensor) -> Tensor:
+        """Each site's T, as a real matrix that acts on rows of (re, im) pairs."""
+        features = self.features(images.flatten(0, 1))[0]
+        features = nn.functional.pad(features, (0, 1), value=1).view(len(images), -1)
+        weights = self.answer.view(-1, 2, self.size, self.size)
+        weights = weights + weights.mT  # reciprocity
+        turned = actions.mT[:, None, None] @ weights @ actions[:, None, None]
+        summed = torch.einsum("gm,gfpab->mfpab", groups / len(groups), turned).flatten(0, 1)
+        return (features @ _real_form(summed).mT.flatten(1)).view(len(images), 2 * self.size, -1)
+
+
+def _complex(pairs: Tensor) -> Tensor:
+    return torch.view_as_complex(pairs.unflatten(-1, (-1, 2)))
+
+
+def _real_form(parts: Tensor) -> Tensor:
+    """[..., part, output, input] complex matrices, as real ones on (re, im) pairs."""
+    real, imaginary = parts.unbind(-3)
+    rows = torch.stack([real, -imaginary], dim=-1), torch.stack([imaginary, real], dim=-1)
+    return torch.stack(rows, dim=-3).flatten(-4, -3).flatten(-2)
+
+
+def _kernel(weights: Tensor, matrices: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """A convolution that commutes with every symmetry, and weakens with distance."""
+    side = round(len(weights) ** 0.5)
+    line = torch.arange(side, device=weights.device, dtype=weights.dtype) - side // 2
+    offsets = torch.cartesian_prod(line, line).flip(1)
+    places = ((offsets @ matrices.mT + side // 2) @ offsets.new_tensor([1, side])).long()
+    weights = (weights / (1 + offsets.norm(dim=1, keepdim=True))).view(
+        side**2, 2, left.shape[1], -1
+    )
+    even = (left.mT[:, None, None] @ weights[places] @ right[:, None, None]).mean(dim=0)
+    kernel = _real_form(even).permute(1, 2, 0).unflatten(-1, (side, side))
+    return kernel.contiguous(memory_format=torch.channels_last)
+
+
+def _convolve(arrays: Tensor, kernel: Tensor, periodic: bool, *, same: bool) -> Tensor:
+    margin = kernel.shape[-1] // 2
+    arrays = (wrapped(arrays, margin) if periodic else arrays).permute(0, 3, 1, 2)
+    padding = margin if same and not periodic else 0
+    return nn.functional.conv2d(arrays, kernel, padding=padding).permute(0, 2, 3, 1)

@@ -1,0 +1,112 @@
+"""A base for networks that give each site of an array its field, from the sites round it."""
+
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from metafarm.study import Study
+from metafarm.study.outputs import AXES
+from metafarm.study.twins import site_symmetries
+from metafarm_training.models.network import Network
+from metafarm_training.physics import moved
+
+MOST_WAVELENGTHS = 32
+
+
+class SiteNetwork(Network):
+    """Sites are [..., y, x, parameter], and an array repeats beyond its edges."""
+
+    rows_at_once = 16
+    tile: int  # sites a side that are worked out together
+
+    def __init__(self, settings: object, study: Study, members: int) -> None:
+        super().__init__(settings, study, members)
+        if any(output.quantity != "field" for output in study.outputs.values()):
+            raise study.refusal("this network predicts only a macrocell's `field` columns")
+        if len(study.light.wavelengths) > MOST_WAVELENGTHS:
+            raise study.refusal(f"this network takes up to {MOST_WAVELENGTHS} wavelengths")
+        self.site, self.symmetries = study.resized(1, 1), site_symmetries(study)
+        self.sources = [p for p in AXES if any(o.source == p for o in study.outputs.values())]
+        low, high = self.site.space.bounds
+        self.constant("site_center", (low + high) / 2)
+        self.constant("site_range", np.where(high > low, (high - low) / 2, 1))
+
+    @property
+    def reach(self) -> int:
+        """How many sites away one can still change another's field."""
+        raise NotImplementedError
+
+    def fields(self, sites: Tensor, member: int, *, periodic: bool = True) -> Tensor:
+        """Complex [array, source, component, wavelength, y, x].
+
+        Unless `periodic`, only the sites further than `reach` from the edges are returned.
+        """
+        raise NotImplementedError
+
+    def scaled(self, sites: Tensor) -> Tensor:
+        return (sites - self.get_buffer("site_center")) / self.get_buffer("site_range")
+
+    def inputs(self, points: Tensor) -> Tensor:
+        assert self.study.spec.cell.array
+        nx, ny = self.study.spec.cell.array.shape
+        columns = [points[:, at].expand(-1, nx * ny) for at in self.study.space.slices.values()]
+        return torch.stack(columns, dim=-1).unflatten(1, (ny, nx))
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        fields = torch.stack([self.fields(inputs, member) for member in range(self.members)])
+        parts = torch.view_as_real(fields)
+        return torch.cat(
+            [
+                parts[:, :, self.sources.index(o.source), AXES.index(o.component or "x")][
+                    ..., int(o.part == "im")
+                ].flatten(2)
+                for o in self.study.outputs.values()
+            ],
+            dim=-1,
+        )
+
+    def surface(self, sites: Tensor, source: str, member: int) -> Tensor:
+        """Complex [component, wavelength, y, x] of an array of any size. A large one is tiled."""
+        if source not in self.sources:
+            swap = next(
+                (m for matrix, m in self.symmetries if matrix.tolist() == [[0, 1], [1, 0]]), None
+            )
+            if swap is None:
+                raise self.study.refusal(f"{source} light does not follow from its symmetry")
+            transposed = moved(self.site, swap, sites).transpose(0, 1)
+            return self.surface(transposed, self.sources[0], member).flip(0).mT
+        at, (ny, nx) = self.sources.index(source), sites.shape[:2]  # type: ignore[arg-type]
+        if max(nx, ny) <= self.tile:
+            return self.fields(sites[None], member)[0, at]
+
+        def part(patch: Tensor) -> Tensor:
+            return self.fields(patch[None], member, periodic=False)[0, at]
+
+        padded, margin = wrapped(sites[None], self.reach)[0], 2 * self.reach
+        height, width = (-(-n // -(-n // self.tile)) for n in (ny, nx))
+        rows: dict[int, list[Tensor]] = {}
+        for y, x in product(range(0, ny, height), range(0, nx, width)):
+            patch = padded[y : y + height + margin, x : x + width + margin]
+            # For gradients a tile is worked out again, so that memory holds only one.
+            found = (
+                checkpoint(part, patch, use_reentrant=True) if patch.requires_grad else part(patch)
+            )
+            rows.setdefault(y, []).append(found)
+        return torch.cat([torch.cat(row, dim=-1) for row in rows.values()], dim=-2)
+
+
+def wrapped(arrays: Tensor, margin: int) -> Tensor:
+    """[array, y, x, ...] with `margin` more sites of the repeating pattern on every side."""
+    for axis in (1, 2):
+        size = arrays.shape[axis]
+        if margin <= size:
+            ends = arrays.narrow(axis, size - margin, margin), arrays.narrow(axis, 0, margin)
+            arrays = torch.cat([ends[0], arrays, ends[1]], dim=axis)
+        else:
+            arrays = arrays.index_select(
+                axis, torch.arange(-margin, size + margin, device=arrays.device) % size
+            )
+    return arrays

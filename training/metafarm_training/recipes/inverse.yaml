@@ -1,0 +1,4 @@
+# `--recipe inverse`: the default surrogate, searched for the structure with all the wanted spectra.
+broadband: {base: default/broadband, inverse: {}}
+resonant: {base: default/resonant, inverse: {}}
+macrocell: {base: default/macrocell, inverse: {}}

@@ -1,0 +1,17 @@
+# The metalens paper's tandem, for each of its wavelengths.
+tandem-632: &tandem
+  inverse: {phases: [t_xx, t_yy], at: [632]}
+  outputs: [t_xx, t_yy]
+  validation: 0.158         # with 5% held out, its 80 / 15 / 5 split
+  symmetry: none
+  model: {architecture: tandem, hidden: [100, 250, 300, 250, 100]}
+  stages:
+    - &forward
+      {trains: forward_net, epochs: 500, batch: 20, learning_rate: 0.001, schedule: constant, stop_after: 20, loss: huber, delta: 0.1}
+    - {<<: *forward, trains: inverse_net}
+tandem-532: {<<: *tandem, inverse: {phases: [t_xx, t_yy], at: [532]}}
+tandem-582: {<<: *tandem, inverse: {phases: [t_xx, t_yy], at: [582]}}
+tandem-682: {<<: *tandem, inverse: {phases: [t_xx, t_yy], at: [682]}}
+
+# Ours, for the same task.
+search-632: {base: default/resonant, inverse: {phases: [t_xx, t_yy], at: [632]}}
