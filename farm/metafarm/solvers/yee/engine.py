@@ -1,30 +1,12 @@
-"""Sets one run up for the kernel, and steps it."""
+"""The solver."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 
 import numba
-import numpy as np
 
-from metafarm.arrays import Complex, Real
-from metafarm.scene import Medium
-from metafarm.solvers.grid.basis import Basis
-from metafarm.solvers.grid.cuts import Slice, cell_heights, locate
-from metafarm.solvers.grid.mesh import Axis, plan_mesh
-from metafarm.solvers.grid.planes import stack_planes
-from metafarm.solvers.grid.probes import Samples
-from metafarm.solvers.grid.pulse import design_pulse
 from metafarm.solvers.grid.run import Run, Stepper
-from metafarm.solvers.settings import Settings
 from metafarm.solvers.timedomain import TimeDomainSolver
-from metafarm.solvers.yee import kernel
-from metafarm.solvers.yee.boundary import allowed_reflections, design_boundary, z_terms
-from metafarm.solvers.yee.memory import Memory
-
-DEPTH = 8  # time steps that sweep up the z axis together
-PARALLEL_FROM = 2000  # cells in a plane; on smaller ones, threads spend their time meeting
-# The (z, y, x) along which Ex, Ey, Ez, Hx, Hy and Hz lie half a cell short of a cell's centre.
-OFF_CENTRE = ((1, 1, 0), (1, 0, 1), (0, 1, 1), (0, 0, 1), (0, 1, 0), (1, 0, 0))
+from metafarm.solvers.yee.cpu import YeeStepper
 
 
 class YeeSolver(TimeDomainSolver):
@@ -37,114 +19,3 @@ class YeeSolver(TimeDomainSolver):
 
     def start(self, run: Run) -> AbstractContextManager[Stepper]:
         return nullcontext(YeeStepper(run, self.settings, self.threads))
-
-
-class YeeStepper:
-    def __init__(self, run: Run, settings: Settings, threads: int) -> None:
-        self.run = run
-        mesh = plan_mesh(run.whole, settings)
-        # The x mirror lies on nodes and the y mirror between them, even when they are not used,
-        # so that symmetry never changes the answer.
-        x_mirror, y_mirror = run.mirrors()
-        y_origin = 0.0 if y_mirror is None else y_mirror + mesh.y.step / 2
-        x, y = replace(mesh.x, origin=x_mirror or 0.0), replace(mesh.y, origin=y_origin)
-        self.mesh = mesh = replace(mesh, x=x, y=y)
-        if run.cuts or not settings.symmetry:
-            x_mirror = y_mirror = None
-        self.samples = [
-            (_samples(x, 0.5, x_mirror, +1), _samples(y, 0.0, y_mirror, +1)),
-            (_samples(x, 0.0, x_mirror, -1), _samples(y, 0.5, y_mirror, -1)),
-        ]
-        self.pulse = design_pulse(run.scene.light.omega, mesh.dt, oblique=any(run.bloch))
-
-        basis = Basis(run.whole, mesh.dt, conductivity=True)
-        stack = stack_planes(run.whole, mesh, basis)
-        pad = run.padding(mesh)
-        steps = np.pad(stack.steps, pad, "edge")
-        reflections = allowed_reflections(run.whole, settings.level.reflection)
-        lower = self._boundary(run.scene.below, mesh.outer[0], reflections[0])[::-1]
-        upper = self._boundary(run.scene.above, mesh.outer[1], reflections[1])
-        # Half cells alternate: E's at the lower wall, H's above it, and so on up.
-        inner = np.stack([(steps + np.roll(steps, 1)) / 2, steps], axis=1).ravel()[1:]
-        halves = [lower[:1], lower, z_terms(inner, 0 * inner, 0.0, mesh.dt), upper]
-        self._z = np.vstack(halves).reshape(-1, 2, 3)[:, ::-1].astype(np.float32, order="C")
-        self._first = len(lower) // 2
-        under, over = self._first + pad[0], len(upper) // 2 + pad[1]
-        kinds = [0] * under + stack.kinds + [len(stack.planes) - 1] * over
-        self._monitors = np.array([under, under + len(stack.kinds) - 1])
-
-        halved = (x_mirror is not None, y_mirror is not None)
-        plane = x.cells * y.cells // 2 ** sum(halved)
-        self._threads = threads if plane >= PARALLEL_FROM else 1
-        self._depth = max(DEPTH, self._threads)
-        self.memory = Memory(
-            *(mesh, basis, stack.planes, kinds, np.flatnonzero(self._z[:, :, 2].any(axis=1))),
-            *(halved, run.bloch, self._first),
-            at_once=2 * self._depth if self._threads > 1 else 1,
-        )
-        self.cells = plane * len(kinds)
-        self._done = 0
-        self._slices = [locate(cut, mesh, cell_heights(steps, pad[0] + 1)) for cut in run.cuts]
-        self.cut_axes = [where.axes for where in self._slices]
-
-    def _boundary(self, medium: Medium, step: float, reflection: float) -> Real:
-        omega, axes = self.run.scene.light.omega, (self.mesh.x, self.mesh.y)
-        lattice = tuple(0.0 if a.uniform else 2 * np.pi / (a.cells * a.step) for a in axes)
-        design = design_boundary(
-            *(medium, step, (omega.min(), omega.max()), self.pulse.band, sum(self.run.bloch)),
-            lattice[::-1] if self.run.bloch[1] else lattice,
-            reflection,
-        )
-        return z_terms(*design, self.mesh.dt)
-
-    def advance(self, count: int) -> tuple[Complex, list[Complex]]:
-        if not self._slices:
-            return self._step(count), []
-        planes, cuts = [], []
-        for _ in range(count):
-            planes.append(self._step(1))
-            cuts.append([self._sample(where) for where in self._slices])
-        return np.concatenate(planes), [np.array(cut) for cut in zip(*cuts, strict=True)]
-
-    def _step(self, count: int) -> Complex:
-        m, steps = self.memory, count * self.pulse.every
-        currents = np.zeros(steps, complex)
-        remaining = self.pulse.current[self._done : self._done + steps]
-        currents[: len(remaining)] = remaining
-        self._done += steps
-        out = np.empty((count, 2, 4, m.layout.parts, m.size), np.float32)
-        advance = kernel.advance
-        if self._threads > 1:
-            numba.set_num_threads(min(self._threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-            advance = kernel.advance_in_parallel
-        rows = currents.reshape(count, -1)
-        advance(m.f, m.table, self._z, m.poles, m.layout, rows, self._depth, self._monitors, out)
-        planes = out[..., : m.ny * m.row].reshape(*out.shape[:4], m.ny, m.row)[..., : m.nx]
-        return (
-            planes[:, :, :, 0] + 1j * planes[:, :, :, 1]
-            if m.layout.parts > 1
-            else planes[:, :, :, 0]
-        )
-
-    def _sample(self, where: Slice) -> Complex:
-        """All six components on a cut, each averaged to the centres of the cells."""
-        m = self.memory
-        z, y, x = (np.append(cells, cells[-1] + 1) for cells in where.cells)
-        index = np.ix_(z + self._first, range(6), y % m.ny, x % m.nx)
-        block = m.volume(0)[index]
-        if m.layout.parts > 1:
-            phase = m.layout.phase_y ** (y // m.ny)[:, None] * m.layout.phase_x ** (x // m.nx)
-            block = (block + 1j * m.volume(1)[index]) * phase.astype(np.complex64)
-        centred = []
-        for field, offsets in zip(block.swapaxes(0, 1), OFF_CENTRE, strict=True):
-            for axis, off in enumerate(offsets):
-                near, far = np.delete(field, -1, axis), np.delete(field, 0, axis)
-                field = (near + far) / 2 if off else near
-            centred.append(field)
-        return where.interpolate(np.array(centred))
-
-
-def _samples(axis: Axis, offset: float, mirror: float | None, parity: int) -> Samples:
-    if mirror is None:
-        return Samples(axis.nodes(offset))
-    return Samples(axis.nodes(offset)[: axis.cells // 2], parity, mirror)

@@ -1,4 +1,4 @@
-"""The update equations.
+"""The CPU kernel: the order in which cells are updated, and their boundaries.
 
 All state lives in one float32 array, `f`. A z plane is six flat runs (Ex, Ey, Ez, Hx, Hy, Hz), with
 a ghost row before and after each, and a ghost column where x is periodic. An x mirror is an
@@ -6,12 +6,17 @@ electric wall, which a zero coefficient provides; a y mirror is a magnetic wall.
 are two real copies that meet only in the ghosts.
 """
 
-from typing import Any, NamedTuple
+import inspect
+import zlib
+from typing import Any
 
 import numpy as np
 from numba import njit, prange
 
 from metafarm.arrays import Integers, Real
+from metafarm.solvers.yee import equations, simd
+from metafarm.solvers.yee.equations import COUPLING, FIELDS, SCRATCH, Function
+from metafarm.solvers.yee.memory import Layout
 from metafarm.solvers.yee.simd import (
     FLUSH_DENORMALS,
     WIDTH,
@@ -23,9 +28,6 @@ from metafarm.solvers.yee.simd import (
     swap_float_mode,
 )
 
-# The columns of `table`: where in `f` each plane's arrays start, or 0 if it has none.
-FIELDS, INVERSE, LOSS, COUPLING, MU, STRENGTH, POLARIZATION, MEMORY, SCRATCH = range(9)
-FIRST_POLE, POLE_COUNT, COLUMNS = 9, 10, 11
 STRIP = 2 * WIDTH  # rows that are updated together; a multiple of WIDTH, so vectors do not straddle
 
 # Without reference counting, passing an array to a function costs nothing.
@@ -33,22 +35,25 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "forceinline"
 inlined = njit(**_OPTIONS)
 
 
-class Layout(NamedTuple):
-    nx: int
-    ny: int
-    row: int  # nx, plus the ghost column
-    size: int  # ny rows, rounded up to whole vectors
-    stride: int  # from one component to the next
-    parts: int  # 2 for complex fields
-    part_stride: int
-    periodic_x: bool
-    periodic_y: bool
-    cx: float  # dt / dx
-    cy: float
-    phase_x: complex  # across one period
-    phase_y: complex
-    source_plane: int
-    source: int  # where its profile starts in `f`
+def _cached(**options: Any) -> Function:
+    """Numba notices changes to this file only, so the others that it compiles go into the name."""
+    digest = zlib.crc32("".join(map(inspect.getsource, (equations, simd))).encode())
+
+    def compile_once(function: Function) -> Function:
+        function.__qualname__ += f"_{digest:x}"
+        return njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+
+    return compile_once
+
+
+@inlined
+def _spread(p: int, count: int) -> int:
+    return count * p
+
+
+_terms, _step_h, _step_e, _coupled = equations.compile_equations(
+    inlined, load, store, splat, _spread
+)
 
 
 @inlined
@@ -57,56 +62,31 @@ def _vectors(g: Layout, strip: int) -> range:
 
 
 @inlined
-def _stretched(f: Real, at: int, difference: Any, z: tuple[Any, Any, Any]) -> Any:
-    """A z difference inside the absorbing boundary, where the coordinate is complex."""
-    memory = load(f, at)
-    store(f, at, z[1] * memory + z[2] * difference)
-    return z[0] * difference + memory
-
-
-@inlined
-def _z_terms(z: Real, k: int, field: int) -> tuple[Any, Any, Any]:
+def _steps(z: Real, g: Layout, k: int, field: int) -> Any:
     at = z[k, field]
-    return splat(at[0]), splat(at[1]), splat(at[2])
+    return splat(g.cx), splat(g.cy), (splat(at[0]), splat(at[1]), splat(at[2]))
 
 
 @inlined
 def _update_h(f: Real, table: Integers, z: Real, g: Layout, k: int, shift: int, strip: int) -> None:
     s, row, up = g.stride, g.row, 6 * g.stride
-    ex, mu, memory = table[k, FIELDS] + shift, table[k, MU], table[k, MEMORY]
+    t, c, vectors = _terms(table[k], 0, s), _steps(z, g, k, 0), _vectors(g, strip)
+    ex = t.fields + shift
     ey, ez, hx, hy, hz = ex + s, ex + 2 * s, ex + 3 * s, ex + 4 * s, ex + 5 * s
-    cx, cy, cz = splat(g.cx), splat(g.cy), _z_terms(z, k, 0)
-    vectors = _vectors(g, strip)
     next_y, next_z = load(f, ey + vectors.start), load(f, ez + vectors.start)
     for p in vectors:
         x, y, along_z = load(f, ex + p), next_y, next_z
         next_y, next_z = load(f, ey + WIDTH + p), load(f, ez + WIDTH + p)
-        dx_dz, dy_dz = load(f, ex + up + p) - x, load(f, ey + up + p) - y
-        if memory:
-            dx_dz = _stretched(f, memory + shift + 4 * p, dx_dz, cz)
-            dy_dz = _stretched(f, memory + shift + 4 * p + WIDTH, dy_dz, cz)
-        else:
-            dx_dz, dy_dz = cz[0] * dx_dz, cz[0] * dy_dz
-        curl_x = cy * (load(f, ez + row + p) - along_z) - dy_dz
-        curl_y = dx_dz - cx * (one_ahead(along_z, next_z) - along_z)
-        curl_z = cx * (one_ahead(y, next_y) - y) - cy * (load(f, ex + row + p) - x)
-        if mu:
-            curl_x = curl_x * load(f, mu + p)
-            curl_y = curl_y * load(f, mu + s + p)
-            curl_z = curl_z * load(f, mu + 2 * s + p)
-        store(f, hx + p, load(f, hx + p) - curl_x)
-        store(f, hy + p, load(f, hy + p) - curl_y)
-        store(f, hz + p, load(f, hz + p) - curl_z)
-
-
-@inlined
-def _pole_current(f: Real, at: int, drive: Any, keep: Any, spring: Any) -> Any:
-    """Step one pole's polarisation, and return its change."""
-    polarization = load(f, at + WIDTH)
-    change = keep * load(f, at) + drive - spring * polarization
-    store(f, at, change)
-    store(f, at + WIDTH, polarization + change)
-    return change
+        differences = (
+            (one_ahead(y, next_y) - y, one_ahead(along_z, next_z) - along_z),
+            (load(f, ex + row + p) - x, load(f, ez + row + p) - along_z),
+            (load(f, ex + up + p) - x, load(f, ey + up + p) - y),
+        )
+        h = load(f, hx + p), load(f, hy + p), load(f, hz + p)
+        h = _step_h(f, f, t, p, h, differences, c, (shift, shift, True))
+        store(f, hx + p, h[0])
+        store(f, hy + p, h[1])
+        store(f, hz + p, h[2])
 
 
 @inlined
@@ -114,63 +94,41 @@ def _update_e(
     f: Real, table: Integers, z: Real, poles: Real, g: Layout, k: int, shift: int, strip: int
 ) -> None:
     s, row, down = g.stride, g.row, 6 * g.stride
-    ex, inverse, memory = table[k, FIELDS] + shift, table[k, INVERSE], table[k, MEMORY]
+    t, c, vectors = _terms(table[k], 0, s), _steps(z, g, k, 1), _vectors(g, strip)
+    ex, scratch = t.fields + shift, t.scratch + shift
     ey, ez, hx, hy, hz = ex + s, ex + 2 * s, ex + 3 * s, ex + 4 * s, ex + 5 * s
-    loss, coupled, scratch = table[k, LOSS], table[k, COUPLING], table[k, SCRATCH] + shift
-    first, count = table[k, FIRST_POLE], table[k, POLE_COUNT]
-    state, strengths = table[k, POLARIZATION] + shift, table[k, STRENGTH]
-    cx, cy, cz = splat(g.cx), splat(g.cy), _z_terms(z, k, 1)
-    vectors = _vectors(g, strip)
     last_y, last_z = load(f, hy - WIDTH + vectors.start), load(f, hz - WIDTH + vectors.start)
     for p in vectors:
         x, y, along_z = load(f, hx + p), load(f, hy + p), load(f, hz + p)
-        dx_dz, dy_dz = x - load(f, hx - down + p), y - load(f, hy - down + p)
-        if memory:
-            dx_dz = _stretched(f, memory + shift + 4 * p + 2 * WIDTH, dx_dz, cz)
-            dy_dz = _stretched(f, memory + shift + 4 * p + 3 * WIDTH, dy_dz, cz)
-        else:
-            dx_dz, dy_dz = cz[0] * dx_dz, cz[0] * dy_dz
-        curl_x = cy * (along_z - load(f, hz - row + p)) - dy_dz
-        curl_y = dx_dz - cx * (along_z - one_behind(last_z, along_z))
-        curl_z = cx * (y - one_behind(last_y, y)) - cy * (x - load(f, hx - row + p))
+        differences = (
+            (y - one_behind(last_y, y), along_z - one_behind(last_z, along_z)),
+            (x - load(f, hx - row + p), along_z - load(f, hz - row + p)),
+            (x - load(f, hx - down + p), y - load(f, hy - down + p)),
+        )
         last_y, last_z = y, along_z
-        x, y, along_z = load(f, ex + p), load(f, ey + p), load(f, ez + p)
-        if loss:
-            curl_x = curl_x - load(f, loss + p) * x
-            curl_y = curl_y - load(f, loss + s + p) * y
-            curl_z = curl_z - load(f, loss + 2 * s + p) * along_z
-        # After the strengths comes a flag for each vector: most of a patterned plane has no pole.
-        for pole in range(count if count and f[np.uint64(strengths + 3 * count * s + p)] else 0):
-            keep, spring = splat(poles[first + pole, 0]), splat(poles[first + pole, 1])
-            at, drive = state + 6 * (count * p + pole * WIDTH), strengths + 3 * pole * s + p
-            drive_x, drive_y = load(f, drive) * x, load(f, drive + s) * y
-            drive_z = load(f, drive + 2 * s) * along_z
-            curl_x = curl_x - _pole_current(f, at, drive_x, keep, spring)
-            curl_y = curl_y - _pole_current(f, at + 2 * WIDTH, drive_y, keep, spring)
-            curl_z = curl_z - _pole_current(f, at + 4 * WIDTH, drive_z, keep, spring)
-        if coupled:
-            store(f, scratch + p, curl_x)
-            store(f, scratch + s + p, curl_y)
-        store(f, ex + p, x + load(f, inverse + p) * curl_x)
-        store(f, ey + p, y + load(f, inverse + s + p) * curl_y)
-        store(f, ez + p, along_z + load(f, inverse + 2 * s + p) * curl_z)
+        e = load(f, ex + p), load(f, ey + p), load(f, ez + p)
+        e, change = _step_e(f, f, poles, t, p, e, differences, c, shift)
+        if t.coupling:
+            store(f, scratch + p, change[0])
+            store(f, scratch + s + p, change[1])
+        store(f, ex + p, e[0])
+        store(f, ey + p, e[1])
+        store(f, ez + p, e[2])
 
 
 @inlined
 def _couple(f: Real, table: Integers, g: Layout, k: int, shift: int, strip: int) -> None:
-    """Add the off-diagonal part of 1/ε: Dy drives Ex, and Dx drives Ey, through their nodes."""
-    row, ex, w, x = g.row, table[k, FIELDS] + shift, table[k, COUPLING], table[k, SCRATCH] + shift
+    t, row = _terms(table[k], 0, g.stride), g.row
+    ex, x = t.fields + shift, t.scratch + shift
     ey, y = ex + g.stride, x + g.stride
     for p in _vectors(g, strip):
-        if not f[np.uint64(w + g.stride + p)]:  # the flag of a vector that is near no wall
+        if not f[np.uint64(t.coupling + g.stride + p)]:  # the flag of a vector that is near no wall
             continue
-        here = load(f, w + p)
-        left = here * (load(f, y + p) + load(f, y - row + p))
-        right = load(f, w + 1 + p) * (load(f, y + 1 + p) + load(f, y + 1 - row + p))
-        near = here * (load(f, x + p) + load(f, x - 1 + p))
-        far = load(f, w + row + p) * (load(f, x + row + p) + load(f, x + row - 1 + p))
-        store(f, ex + p, load(f, ex + p) + (left + right))
-        store(f, ey + p, load(f, ey + p) + (near + far))
+        dx = load(f, x + p) + load(f, x - 1 + p), load(f, x + row + p) + load(f, x + row - 1 + p)
+        dy = load(f, y + p) + load(f, y - row + p), load(f, y + 1 + p) + load(f, y + 1 - row + p)
+        added = _coupled(f, t, p, row, dx, dy)
+        store(f, ex + p, load(f, ex + p) + added[0])
+        store(f, ey + p, load(f, ey + p) + added[1])
 
 
 @inlined
@@ -278,7 +236,7 @@ def _record(f: Real, table: Integers, g: Layout, monitors: Integers, out: Real) 
                     store(out[side, 2 + c, part], p, load(f, ex + (4 - c) * s + p))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@_cached()
 def advance(
     f: Real,
     table: Integers,
@@ -307,7 +265,7 @@ def advance(
     swap_float_mode(mode)
 
 
-@njit(cache=True, nogil=True, error_model="numpy", parallel=True)
+@_cached(parallel=True)
 def advance_in_parallel(
     f: Real,
     table: Integers,

@@ -1,17 +1,43 @@
 """Lays a stack of planes out in the one array that the kernel steps."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
 from metafarm.arrays import Integers, Pair, Real
 from metafarm.solvers.grid.basis import CONDUCTIVITY, EPS_INF, POLES, Basis
 from metafarm.solvers.grid.mesh import Mesh
 from metafarm.solvers.grid.planes import Plane
-from metafarm.solvers.yee import kernel
+from metafarm.solvers.yee import equations
 from metafarm.solvers.yee.simd import WIDTH
 
 
+class Layout(NamedTuple):
+    nx: int
+    ny: int
+    row: int  # nx, plus the ghost column
+    size: int  # ny rows, rounded up to whole vectors
+    stride: int  # from one component to the next
+    parts: int  # 2 for complex fields
+    part_stride: int
+    periodic_x: bool
+    periodic_y: bool
+    cx: float  # dt / dx
+    cy: float
+    phase_x: complex  # across one period
+    phase_y: complex
+    source_plane: int
+    source: int  # where its profile starts in `f`
+
+
 class Memory:
-    """The kernel's arguments: `f`, `table`, `poles` and `layout`."""
+    """The kernel's arguments: `f`, `table`, `poles` and `layout`.
+
+    Attributes:
+        changing: Where the constants end. The fields follow, then the boundaries' memory, which
+            ends at `absorbed`, then the poles' state and the scratch space.
+    """
 
     def __init__(
         self,
@@ -38,34 +64,30 @@ class Memory:
         frequency, damping = basis.poles.T
         self._drive = mesh.dt**2 / (1 + damping * mesh.dt / 2)
         keep = (1 - damping * mesh.dt / 2) / (1 + damping * mesh.dt / 2)
-        self.poles = np.column_stack([keep, frequency**2 * self._drive]).astype(np.float32)
+        self.poles = np.column_stack([keep, frequency**2 * self._drive]).astype(np.float32).ravel()
         table = np.array([self._coefficients(plane) for plane in planes])[kinds]
         phase = np.exp(1j * (bloch[0] * mesh.x.nodes(0.5) + bloch[1] * mesh.y.nodes()[:, None]))
         source = self._constant(np.array([phase.real, phase.imag]))
 
-        changing = self._end
+        self.changing = self._end
         # A plane of zeros lies at each end. The upper one is the metal wall there.
         self.start = self._reserve(6 * (len(kinds) + 2) * self.stride) + 6 * self.stride + self.lead
-        table[:, kernel.FIELDS] = self.start + 6 * self.stride * np.arange(len(kinds))
+        table[:, equations.FIELDS] = self.start + 6 * self.stride * np.arange(len(kinds))
         for k in absorbing:
-            table[k, kernel.MEMORY] = self._reserve(4 * self.size)
-        for k in np.flatnonzero(table[:, kernel.POLE_COUNT]):
-            table[k, kernel.POLARIZATION] = self._reserve(
-                6 * self.size * table[k, kernel.POLE_COUNT]
+            table[k, equations.MEMORY] = self._reserve(4 * self.size)
+        self.absorbed = self._end
+        for k in np.flatnonzero(table[:, equations.POLE_COUNT]):
+            table[k, equations.POLARIZATION] = self._reserve(
+                6 * self.size * table[k, equations.POLE_COUNT]
             )
         # Planes that threads update at the same time must not share their scratch space.
-        coupled = np.flatnonzero(table[:, kernel.COUPLING])
+        coupled = np.flatnonzero(table[:, equations.COUPLING])
         for slot in np.unique(coupled % at_once):
-            table[slot::at_once, kernel.SCRATCH] = self._reserve(2 * self.stride) + self.lead
-        parts, part_stride = 1 + any(bloch), self._end - changing
+            table[slot::at_once, equations.SCRATCH] = self._reserve(2 * self.stride) + self.lead
+        parts, part_stride = 1 + any(bloch), self._end - self.changing
 
-        buffer = np.zeros(changing + parts * part_stride + WIDTH, np.float32)
-        self.f = buffer[-buffer.ctypes.data // 4 % WIDTH :]  # starts on a cache line
-        for at, values in self._filled:
-            self.f[at : at + values.size] = values.ravel()
-        self._filled.clear()
         self.table = table
-        self.layout = kernel.Layout(
+        self.layout = Layout(
             *(self.nx, self.ny, self.row, self.size, self.stride, parts, int(part_stride)),
             *(not halved[0], not halved[1], mesh.dt / mesh.x.step, mesh.dt / mesh.y.step),
             complex(np.exp(1j * bloch[0] * mesh.x.cells * mesh.x.step)),
@@ -73,12 +95,25 @@ class Memory:
             *(source_plane, source),
         )
 
-    def volume(self, part: int) -> Real:
-        """A view of the fields as [z, component, y, x]."""
-        first = self.start + part * self.layout.part_stride
-        shape = (len(self.table) + 1, 6, self.ny, self.nx)
-        strides = 4 * np.array([6 * self.stride, self.stride, self.row, 1])
-        return np.lib.stride_tricks.as_strided(self.f[first:], shape, strides)
+    @cached_property
+    def f(self) -> Real:
+        """The constants, and fields at rest. A run on a GPU has no need of it."""
+        size = self.changing + self.layout.parts * self.layout.part_stride
+        buffer = np.zeros(size + WIDTH, np.float32)
+        f = buffer[-buffer.ctypes.data // 4 % WIDTH :]  # starts on a cache line
+        self.move_constants(f)
+        return f
+
+    def move_constants(self, to: Real) -> None:
+        """Write them into the start of an array of zeros, and keep no copy."""
+        for at, values in self._filled:
+            to[at : at + values.size] = values.ravel()
+        self._filled.clear()
+
+    def positions(self, z: Integers, components: Integers, y: Integers, x: Integers) -> Integers:
+        """Where in `f` these fields are, as [z, component, y, x]. x and y wrap round."""
+        z, components, y, x = np.ix_(z, components, y % self.ny, x % self.nx)
+        return self.start + (6 * z + components) * self.stride + y * self.row + x
 
     def _reserve(self, size: int) -> int:
         self._end += int(size)
@@ -120,23 +155,25 @@ class Memory:
 
     def _coefficients(self, plane: Plane) -> Integers:
         """Store one kind of plane, and return its row of the table."""
-        entry = np.zeros(kernel.COLUMNS, np.int64)
+        entry = np.zeros(equations.COLUMNS, np.int64)
         loss = plane.values[CONDUCTIVITY] * self.mesh.dt
-        entry[kernel.INVERSE] = self._constant(1 / (plane.values[EPS_INF] + loss / 2), walls=True)
+        entry[equations.INVERSE] = self._constant(
+            1 / (plane.values[EPS_INF] + loss / 2), walls=True
+        )
         if loss.any():
-            entry[kernel.LOSS] = self._constant(loss, walls=True)
+            entry[equations.LOSS] = self._constant(loss, walls=True)
         if plane.coupling is not None:
-            entry[kernel.COUPLING] = self._constant(plane.coupling / 4, nodes=True)
+            entry[equations.COUPLING] = self._constant(plane.coupling / 4, nodes=True)
             self._flag_last(0, 1, self.row)
         if plane.mu is not None:
-            entry[kernel.MU] = self._constant(1 / plane.mu)
+            entry[equations.MU] = self._constant(1 / plane.mu)
         used = np.flatnonzero(plane.values[POLES:].any(axis=(1, 2, 3)))
         if len(used):
             span = slice(used[0], used[-1] + 1)
             strengths = plane.values[POLES:][span] * self._drive[span, None, None, None]
-            entry[kernel.STRENGTH] = self._constant(strengths, walls=True)
+            entry[equations.STRENGTH] = self._constant(strengths, walls=True)
             self._flag_last(0)
-            entry[kernel.FIRST_POLE], entry[kernel.POLE_COUNT] = used[0], len(strengths)
+            entry[equations.FIRST_POLE], entry[equations.POLE_COUNT] = used[0], len(strengths)
         return entry
 
 
