@@ -34,6 +34,7 @@ def diagnose(storage: Iterable[Location] = (".",)) -> Iterator[Finding]:
     for name in solver_names():
         yield _attempt(f"solver {name}", partial(_try_solver, name), needed=name == "yee")
     yield _attempt("GPU", _find_gpus, needed=False)
+    yield _attempt("solver yee on a GPU", _try_gpu, needed=False)
     for place in storage:
         yield _attempt(f"storage {place}", partial(_try_storage, place))
 
@@ -65,9 +66,15 @@ def _try_case(case: Case, solver: Solver, accuracy: Accuracy) -> str:
 def _try_solver(name: str) -> str:
     spec = SolverSpec(name, Settings(accuracy="draft"))
     found = spec.kind.check()
-    with closing(spec.build()) as solver:
+    with closing(spec.build_on_cpu()) as solver:
         _try_case(CASES[0], solver, "draft")
     return found
+
+
+def _try_gpu() -> str:
+    with closing(SolverSpec("yee", Settings(accuracy="draft")).build_on_gpu()) as solver:
+        _try_case(CASES[0], solver, "draft")
+    return f"{solver.gpu}, which agrees with the CPU"
 
 
 def _find_gpus() -> str:

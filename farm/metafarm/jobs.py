@@ -1,15 +1,28 @@
 """One unit of work, and the plain function that does it."""
 
+import math
 from collections.abc import Generator, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Protocol
+
+from threadpoolctl import threadpool_limits
 
 from metafarm.arrays import Real
 from metafarm.dataset import Failure, Row
 from metafarm.errors import LicenceBusy, SetupError, SolverCrash, SolverError, StudyError
-from metafarm.solvers import Solver, SolverSpec
+from metafarm.scene import Scene
+from metafarm.solvers import GpuSolver, Solver, SolverSpec
+from metafarm.solvers.estimate import Estimate
+from metafarm.solvers.settings import Settings
 from metafarm.study import Study
+from metafarm.study.sampling import sample
 from metafarm.study.twins import Twin
+
+GPU_CELLS = 16e6  # before symmetry; enough to give each of a large GPU's threads several columns
+MOST_AT_ONCE = 64
 
 Record = Row | Failure
 Records = Generator[Record | None, None, None]
@@ -40,8 +53,22 @@ class Executor(Protocol):
         ...
 
 
+def typical_scene(study: Study) -> Scene:
+    return study.scene(sample(study.space, 1)[0])
+
+
+def at_once(estimate: Estimate) -> int:
+    """How many jobs a GPU should have. With two, one is set up while the other is stepped."""
+    return max(2, min(MOST_AT_ONCE, int(GPU_CELLS / math.prod(estimate.grid))))
+
+
 def run_job(study: Study, solver: Solver, job: Job) -> list[Record]:
     """Raises `SolverCrash` or `LicenceBusy` when the job deserves another attempt."""
+    with getattr(solver, "turn", nullcontext)():
+        return _records(study, solver, job)
+
+
+def _records(study: Study, solver: Solver, job: Job) -> list[Record]:
     source = job.known or _simulate(study, solver, job.point)
     if isinstance(source, Failure):
         return job.failed(source.cause, source.message)
@@ -76,13 +103,31 @@ def _simulate(study: Study, solver: Solver, point: Real) -> Record:
 
 
 def in_process(study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int) -> Records:
-    """An `Executor` that needs no Ray: one job after another, with no time-out or retry."""
-    built = solver.build()
-    try:
+    """An `Executor` that needs no Ray, and has no time-out or retry."""
+    with closing(solver.build()) as built:
+        yield from run_jobs(study, built, jobs, solver.settings)
+
+
+def run_jobs(study: Study, solver: Solver, jobs: Iterator[Job], settings: Settings) -> Records:
+    """One job after another on the CPU, and many at once on a GPU."""
+
+    def attempt(job: Job) -> list[Record]:
+        try:
+            return run_job(study, solver, job)
+        except SolverCrash as error:
+            return job.failed("crash", str(error))
+
+    if not isinstance(solver, GpuSolver):
         for job in jobs:
-            try:
-                yield from run_job(study, built, job)
-            except SolverCrash as error:
-                yield from job.failed("crash", str(error))
-    finally:
-        built.close()
+            yield from attempt(job)
+        return
+    width = at_once(solver.estimate(typical_scene(study), settings))
+    running: set[Future[list[Record]]] = set()
+    # Each run limits BLAS too, but runs that end out of order would restore the wrong number.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(width) as pool:
+        while running := running | {
+            pool.submit(attempt, job) for job in islice(jobs, width - len(running))
+        }:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in done:
+                yield from future.result()

@@ -5,15 +5,18 @@ The height of the layers is the cue; `helpers.scripted_study` makes it the param
 
 import os
 import time
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from metafarm.errors import LicenceBusy, SolverError
+from metafarm.errors import LicenceBusy, SetupError, SolverError
 from metafarm.response import Response, Scattering
 from metafarm.solvers.estimate import Estimate
 
 HANGS, ABORTS, DIVERGES, RINGS, HAS_A_BUG = 901, 902, 903, 904, 905
+UNUSABLE, WRONG = 0.1, 0.2  # as the study's tolerance, they say what is amiss with the GPU
 
 
 class Scripted:
@@ -71,3 +74,37 @@ class Licensed(Scripted):
             began, response = time.time(), super().solve(scene)
             print("used", began, time.time(), file=file)
         return response
+
+
+class Accelerated(Scripted):
+    """Its jobs look long enough to be worth a GPU."""
+
+    @classmethod
+    def estimate(cls, scene, settings):
+        return replace(super().estimate(scene, settings), seconds=4.0, grid=(200, 200, 100))
+
+    @classmethod
+    def on_gpu(cls, settings):
+        if settings.tolerance == UNUSABLE or not os.environ.get("CUDA_VISIBLE_DEVICES"):
+            raise SetupError("This machine has no driver.")
+        return OnGpu(settings)
+
+
+class OnGpu(Accelerated):
+    """Gives, as its energy error, how many jobs it had at once. On the CPU that is 0."""
+
+    gpu, turn = "a stand-in", nullcontext
+
+    def __init__(self, settings):
+        super().__init__(settings)
+        self.wrong, self.running = settings.tolerance == WRONG, set()
+
+    def prepare(self, scene):
+        if self.wrong:
+            raise SetupError("The GPU's fields differ from the CPU's.")
+
+    def solve(self, scene):
+        self.running.add(scene.height)
+        together, response = len(self.running), super().solve(scene)
+        self.running.remove(scene.height)
+        return replace(response, energy_error=together)

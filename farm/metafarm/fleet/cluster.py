@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,18 +29,21 @@ PRIVATE = {
 
 
 @contextmanager
-def connect(address: str | None = None, *, cpus: int | None = None) -> Iterator[None]:
+def connect(
+    address: str | None = None, *, cpus: int | None = None, gpus: int | None = None
+) -> Iterator[None]:
     """Use Ray for the length of the block. A connection that is already open is left as it is.
 
     Args:
         address: An existing cluster. `ray job submit` supplies one through `RAY_ADDRESS`.
         cpus: The fewest CPUs that a private cluster should offer.
+        gpus: How many GPUs it should offer. By default, those that Ray finds.
     """
     if ray.is_initialized():
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS")
-    with _joined(address) if address and address != "local" else _private(cpus):
+    with _joined(address) if address and address != "local" else _private(cpus, gpus):
         yield
 
 
@@ -49,14 +53,28 @@ def live_nodes() -> list[dict[str, float]]:
 
 
 def possible_nodes() -> list[dict[str, float]]:
-    """The live nodes, and as many of each kind as an autoscaler may add."""
+    """The live nodes, and as many of each kind as an autoscaler may still add."""
     config = ray._private.state.state.get_cluster_config()
     kinds = (
         [kind for kind in config.node_group_configs if "CPU" in kind.resources] if config else []
     )
-    most = [min(kind.max_count % 2**31, 1024) for kind in kinds]  # −1 stands for no limit
+    live = Counter(n["Labels"].get("ray.io/node-group") for n in ray.nodes() if n["Alive"])
+    # A kind's limit includes its live nodes, and −1 stands for none.
+    most = [min(kind.max_count % 2**31 - live[kind.name], 1024) for kind in kinds]
     added = [dict(kind.resources) for kind, n in zip(kinds, most, strict=True) for _ in range(n)]
     return live_nodes() + [node for node in added if node["CPU"]]
+
+
+def spare_gpus(held: int) -> int:
+    """How many GPUs a fleet that has `held` may have now.
+
+    Ray Train asks for its GPUs as a placement group. Those that any group has or awaits are left.
+    """
+    if not (total := sum(node.get("GPU", 0) for node in live_nodes())):
+        return 0
+    groups = [g for g in ray.util.placement_group_table().values() if g["state"] != "REMOVED"]
+    claimed = sum(bundle.get("GPU", 0) for g in groups for bundle in g["bundles"].values())
+    return max(0, int(min(total - claimed, held + ray.available_resources().get("GPU", 0))))
 
 
 @contextmanager
@@ -78,7 +96,7 @@ def _joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _private(cpus: int | None) -> Iterator[None]:
+def _private(cpus: int | None, gpus: int | None) -> Iterator[None]:
     with private_environment() as (token, home):
         others = psutil.Process().children(recursive=True)
         # The head queries cloud metadata services, unless its home has a launcher's file.
@@ -86,6 +104,7 @@ def _private(cpus: int | None) -> Iterator[None]:
             context = ray.init(
                 "local",
                 num_cpus=max(cpus or 1, int(ray._private.utils.get_num_cpus())),
+                num_gpus=gpus,
                 dashboard_host="127.0.0.1",
                 object_store_memory=256 << 20,
                 runtime_env={"env_vars": {"HOME": home}},

@@ -7,17 +7,17 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import ray
 
 from metafarm.errors import InputError, LicenceBusy, SetupError, SolverCrash
-from metafarm.fleet.cluster import connect, live_nodes, possible_nodes
-from metafarm.fleet.worker import Worker
-from metafarm.jobs import Job, Record, Records
-from metafarm.solvers import SolverSpec
+from metafarm.fleet.cluster import connect, live_nodes, possible_nodes, spare_gpus
+from metafarm.fleet.worker import NoGpu, Worker
+from metafarm.jobs import Job, Record, Records, at_once, typical_scene
+from metafarm.solvers import SolverSpec, gpus_allowed
 from metafarm.study import Study
-from metafarm.study.sampling import sample
 
 ATTEMPTS = 3
 TICK_SECONDS = 0.5
@@ -27,6 +27,9 @@ LARGE_SECONDS = 5.0  # a job this long is worth several cores, if they would oth
 SMALL_BYTES = 256 << 20
 LICENCE_WAITS = (2.0, 120.0)  # the first and the longest, in seconds
 QUIET_SECONDS = 30.0  # with no worker, before the user is told what the fleet waits for
+GPU_WORTH_SECONDS = 20.0  # work that the cores would finish sooner is not worth a GPU's start
+GPU_START_SECONDS = 120.0  # for which jobs are kept for a GPU worker that has not answered
+GPU_CORES = 16  # a guess at how many cores a GPU stands for; it only decides who gets the last jobs
 
 log = logging.getLogger(__name__)
 
@@ -61,16 +64,28 @@ class Fleet:
 class _Task:
     job: Job
     attempts: int = 0
+    suspect: bool = False  # it was among the jobs of a worker that was lost
 
 
 @dataclass(eq=False)
 class _Member:
     actor: Any
+    gpu: bool
     node: str | None = None  # known once the actor has answered; before that it gets no job
-    calls: deque[tuple[Any, list[_Task]]] = field(default_factory=deque)
-    busy_since: float = 0.0
+    calls: dict[Any, list[_Task]] = field(default_factory=dict)  # oldest first
+    busy_since: float = field(default_factory=time.monotonic)
     licence_wait: float = 0.0
     resting_until: float = 0.0
+
+    def tasks(self) -> list[_Task]:
+        return [task for tasks in self.calls.values() for task in tasks]
+
+    def first(self) -> list[_Task]:
+        return next(iter(self.calls.values()), [])
+
+    def running(self) -> list[_Task]:
+        """A CPU's actor takes its calls one by one, and a GPU's all at once."""
+        return self.tasks() if self.gpu else self.first()
 
 
 class _Dispatcher:
@@ -84,7 +99,7 @@ class _Dispatcher:
         self.members: list[_Member] = []
         self.batch = 1
         self.failed_starts = 0
-        estimate = solver.kind.estimate(study.scene(sample(study.space, 1)[0]), solver.settings)
+        estimate = solver.kind.estimate(typical_scene(study), solver.settings)
         self.memory = estimate.bytes
         self.timeout = fleet.timeout or 600 + 5 * estimate.longest_seconds
         self.seats = _seats() if getattr(solver.kind, "licensed", False) else None
@@ -93,6 +108,11 @@ class _Dispatcher:
         spare = min(
             max((n["CPU"] for n in nodes), default=1), sum(n["CPU"] for n in nodes) // count
         )
+        cores = max(1, min(sum(n["CPU"] for n in nodes), fleet.workers or math.inf))
+        seconds = estimate.seconds * max(1, count / cores)
+        worth = estimate.seconds > BATCH_SECONDS and seconds > GPU_WORTH_SECONDS
+        self.use_gpus = worth and solver.can_use_gpu and gpus_allowed()
+        self.at_once = at_once(estimate)
         large = estimate.seconds > LARGE_SECONDS and not fleet.workers
         self.threads = fleet.threads or (max(1, int(spare)) if large else 1)
         if (possible := possible_nodes()) and not self._room(possible):
@@ -112,13 +132,18 @@ class _Dispatcher:
                 self._resize()
                 yield None
             self._feed()
-            # An actor answers in order, so only its first call can be the next to finish.
-            heads = {member.calls[0][0]: member for member in self.members if member.calls}
+            # A CPU's actor answers in order, so only its first call can be the next to finish.
+            heads = {
+                call: member
+                for member in self.members
+                for call in islice(member.calls, None if member.gpu else 1)
+            }
             if not heads:
                 time.sleep(TICK_SECONDS / 10)
             elif ray.wait(list(heads), timeout=TICK_SECONDS)[0]:
                 for call in ray.wait(list(heads), num_returns=len(heads), timeout=0)[0]:
-                    yield from self._collect(heads[call])
+                    if heads[call] in self.members:
+                        yield from self._collect(heads[call], call)
 
     def disband(self) -> None:
         idle = [member.actor.stop.remote() for member in self.members if not member.calls]
@@ -134,74 +159,118 @@ class _Dispatcher:
         )
 
     def _resize(self) -> None:
+        on_gpus = self._resize_gpus()
         waiting = self.unsent + len(self.retries)
         if not waiting:  # an idle or pending actor would keep its node from being let go
             for member in [m for m in self.members if not m.calls or m.node is None]:
                 self._dismiss(member)
             return
-        ready = sum(member.node is not None for member in self.members)
+        ready = sum(m.node is not None and not m.gpu for m in self.members)
         # Actors that cannot be placed yet are what asks an autoscaler for more nodes.
         wanted = max(self._room(live_nodes()), math.ceil(1.5 * ready), 1)
-        wanted = min(wanted, self.fleet.workers or wanted, self.unfinished)
+        left = self.unfinished - self._kept_for_gpus()
+        wanted = on_gpus + min(wanted, left)
+        wanted = min(wanted, self.fleet.workers or wanted)
         for seat in range(self.seats or wanted):
             if len(self.members) < wanted:
                 self._recruit(seat)
-        if ready:
+        if ready or on_gpus:
             self.complain_at = time.monotonic() + QUIET_SECONDS
         elif time.monotonic() > self.complain_at:
             self.complain_at = math.inf
             needs = f"{self.threads} core(s) and {self.memory / 1e9:.2g} GB"
             log.warning("Waiting for %s%s.", needs, ", and a licence seat" if self.seats else "")
 
+    def _resize_gpus(self) -> int:
+        """Take the GPUs that are spare, and give up those that training wants."""
+        held = [member for member in self.members if member.gpu]
+        wanted = spare_gpus(len(held)) if self.use_gpus else 0
+        for member in sorted(held, key=lambda member: member.node is None)[wanted:]:
+            self._dismiss(member)
+        wanted = min(wanted, self.fleet.workers or wanted, self.unfinished)
+        for _ in range(len(held), wanted if self.unsent or self.retries else 0):
+            if len(self.members) == self.fleet.workers:
+                self._dismiss([member for member in self.members if not member.gpu][-1])
+            # It reserves no core: one that it gave up with its GPU would not come back.
+            actor = _actor({"num_cpus": 0, "num_gpus": 1, "max_concurrency": self.at_once})
+            call = actor.start_on_gpu.remote(self.study, self.solver)
+            self.members.append(_Member(actor, True, calls={call: []}))
+        return sum(member.gpu for member in self.members)
+
+    def _kept_for_gpus(self) -> int:
+        """The last jobs, which the GPUs will finish before a core could finish one."""
+        late = time.monotonic() - GPU_START_SECONDS
+        gpus = sum(m.gpu and bool(m.node or m.busy_since > late) for m in self.members)
+        return gpus * GPU_CORES
+
     def _recruit(self, seat: int) -> None:
-        # Without DEFAULT, an actor made in a Tune trial is confined to the trial's resources.
-        options = {
+        options: dict[str, Any] = {
             "num_cpus": self.threads,
             "memory": self.memory if self.memory > SMALL_BYTES else None,
-            "scheduling_strategy": "DEFAULT",
         }
         if self.seats:
             # A name has one holder in the whole cluster, and is freed when that actor dies.
             options |= {"name": f"{self.solver.name}-seat-{seat}", "namespace": "metafarm"}
         try:
-            member = _Member(Worker.options(**options).remote())  # type: ignore[attr-defined]
+            member = _Member(_actor(options), False)
         except ray.exceptions.ActorAlreadyExistsError:
             return
-        member.calls.append((member.actor.start.remote(self.study, self.solver, self.threads), []))
+        member.calls[member.actor.start.remote(self.study, self.solver, self.threads)] = []
         self.members.append(member)
 
     def _feed(self) -> None:
         ready = [m for m in self.members if m.node and m.resting_until < time.monotonic()]
+        gpus, cpus = ([m for m in ready if m.gpu == kind] for kind in (True, False))
+        while hungry := [member for member in gpus if self._may_join(member)]:
+            self._send(min(hungry, key=lambda member: len(member.calls)), self._take(1))
+        kept = self._kept_for_gpus()
         # A second call waits at the actor to hide the round trip, except near the end.
-        for depth in (1, 2) if self.unsent > 2 * len(self.members) * self.batch else (1,):
-            for member in ready:
-                if len(member.calls) < depth and (tasks := self._take()):
-                    if not member.calls:
-                        member.busy_since = time.monotonic()
-                    member.calls.append((member.actor.run.remote([t.job for t in tasks]), tasks))
+        for depth in (1, 2) if self.unsent > 2 * (len(self.members) + kept) * self.batch else (1,):
+            for member in cpus:
+                if len(member.calls) < depth and self.unfinished > kept:
+                    self._send(member, self._take(self.batch))
 
-    def _take(self) -> list[_Task]:
+    def _may_join(self, member: _Member) -> bool:
+        """Whether a GPU takes the next job. A suspect runs alone, so that it can be blamed."""
+        if not (self.retries or self.unsent) or len(member.calls) >= self.at_once:
+            return False
+        together = [*member.first(), *islice(self.retries, 1)]
+        return not (member.calls and any(task.suspect for task in together))
+
+    def _send(self, member: _Member, tasks: list[_Task]) -> None:
+        if tasks:
+            if not member.calls:
+                member.busy_since = time.monotonic()
+            member.calls[member.actor.run.remote([task.job for task in tasks])] = tasks
+
+    def _take(self, most: int) -> list[_Task]:
         if self.retries:
             return [self.retries.popleft()]
-        count = min(self.batch, self.unsent)
+        count = min(most, self.unsent)
         self.unsent -= count
         return [_Task(next(self.jobs)) for _ in range(count)]
 
-    def _collect(self, member: _Member) -> Iterator[Record]:
-        call, tasks = member.calls[0]
+    def _collect(self, member: _Member, call: Any) -> Iterator[Record]:
         try:
             answer = ray.get(call)
         except ray.exceptions.RayError as error:
             yield from self._lose(member, error)
             return
-        member.calls.popleft()
+        tasks = member.calls.pop(call)
+        if isinstance(answer, NoGpu):
+            if self.use_gpus:
+                log.warning("The GPUs will not be used. %s", answer)
+            self.use_gpus = False
+            self._dismiss(member)
+            return
         if isinstance(answer, SetupError):
             raise answer
         if member.node is None:
             member.node, self.failed_starts = answer, 0
             return
         spent, member.busy_since = time.monotonic() - member.busy_since, time.monotonic()
-        self.batch = max(1, min(2 * self.batch, int(BATCH_SECONDS * len(tasks) / spent)))
+        if not member.gpu:
+            self.batch = max(1, min(2 * self.batch, int(BATCH_SECONDS * len(tasks) / spent)))
         for task, result in zip(tasks, answer, strict=True):
             if isinstance(result, SetupError):
                 raise result
@@ -233,9 +302,10 @@ class _Dispatcher:
 
     def _end_overdue(self) -> Iterator[Record]:
         for member in [m for m in self.members if m.node and m.calls]:
-            overdue = time.monotonic() - member.busy_since > self.timeout
+            allowed = self.timeout * (len(member.calls) if member.gpu else 1)
+            overdue = time.monotonic() - member.busy_since > allowed
             # The answer may have come while the driver was busy.
-            if overdue and not ray.wait([member.calls[0][0]], timeout=0)[0]:
+            if overdue and not ray.wait(list(member.calls), timeout=0)[0]:
                 message = (
                     f"No answer within {self.timeout:.0f} s. Raise --timeout if it needs longer."
                 )
@@ -245,8 +315,10 @@ class _Dispatcher:
         """End an actor and take its jobs back. Only one that ran by itself can be blamed."""
         ray.kill(member.actor)
         self.members.remove(member)
-        tasks = [task for _, batch in member.calls for task in batch]
-        suspect = tasks.pop(0) if blame and tasks and len(member.calls[0][1]) == 1 else None
+        tasks, running = member.tasks(), member.running()
+        for task in running if blame else ():
+            task.suspect = True
+        suspect = tasks.pop(0) if blame and len(running) == 1 else None
         self.retries.extend(tasks)
         return self._retry(suspect, *blame) if suspect and blame else []
 
@@ -257,6 +329,11 @@ class _Dispatcher:
             return []
         self.unfinished -= 1
         return task.job.failed(cause, message, task.attempts)
+
+
+def _actor(options: dict[str, Any]) -> Any:
+    # Without DEFAULT, an actor made in a Tune trial is confined to the trial's resources.
+    return Worker.options(scheduling_strategy="DEFAULT", **options).remote()  # type: ignore[attr-defined]
 
 
 def _seats() -> int:

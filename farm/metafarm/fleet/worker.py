@@ -3,9 +3,13 @@
 import ray
 
 from metafarm.errors import MetafarmError, SetupError
-from metafarm.jobs import Job, Record, run_job
+from metafarm.jobs import Job, Record, run_job, typical_scene
 from metafarm.solvers import SolverSpec
 from metafarm.study import Study
+
+
+class NoGpu(SetupError):
+    """Ray counts a GPU on this node, but the solver cannot use it."""
 
 
 @ray.remote
@@ -15,9 +19,22 @@ class Worker:
     def start(self, study: Study, solver: SolverSpec, threads: int) -> str | SetupError:
         """Return this node's id, or why the solver cannot run on it."""
         try:
-            self._study, self._solver = study, solver.build(threads)
+            self._study, self._solver = study, solver.build_on_cpu(threads)
         except SetupError as error:
             return error
+        return ray.get_runtime_context().get_node_id()
+
+    def start_on_gpu(self, study: Study, solver: SolverSpec) -> str | SetupError:
+        """As `start`. Calls to `run` may then overlap."""
+        try:
+            built = solver.build_on_gpu()
+        except SetupError as error:
+            return NoGpu(str(error))
+        try:
+            built.prepare(typical_scene(study))
+        except SetupError as error:
+            return error
+        self._study, self._solver = study, built
         return ray.get_runtime_context().get_node_id()
 
     def run(self, jobs: list[Job]) -> list[list[Record] | MetafarmError]:

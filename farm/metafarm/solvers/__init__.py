@@ -1,9 +1,11 @@
 """The protocol that every solver meets, and how one is chosen by name."""
 
+import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, runtime_checkable
 
 from metafarm.errors import SetupError
 from metafarm.response import Response
@@ -14,6 +16,7 @@ from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Settings
 
 ENTRY_POINTS = "metafarm.solvers"
+GPU_SWITCH = "METAFARM_GPU"
 
 
 class Solver(Protocol):
@@ -22,6 +25,7 @@ class Solver(Protocol):
     # Raised whenever a release changes the solver's numbers, so that old and new rows never mix.
     revision: ClassVar[int]
     # A solver that also sets `licensed = True` takes one of the cluster's seats for each worker.
+    # One that can use a GPU also has the class method `on_gpu(settings) -> GpuSolver`.
 
     def __init__(self, settings: Settings, threads: int = 1) -> None: ...
 
@@ -48,6 +52,25 @@ class Solver(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class GpuSolver(Solver, Protocol):
+    """Threads that solve at the same time share its GPU. `cpu_seconds` is each thread's own."""
+
+    gpu: str  # its name
+
+    def prepare(self, scene: Scene) -> None:
+        """Compile and check what scenes like this need, or raise `SetupError`."""
+        ...
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Only one thread is within this at a time, not counting those that wait for the GPU."""
+        ...
+
+
+def gpus_allowed() -> bool:
+    return os.environ.get(GPU_SWITCH) != "0"
+
+
 def solver_names() -> list[str]:
     return sorted(entry_points(group=ENTRY_POINTS).names)
 
@@ -72,5 +95,20 @@ class SolverSpec:
             f"There is no solver {self.name!r}. Use one of: {', '.join(solver_names())}."
         )
 
+    @property
+    def can_use_gpu(self) -> bool:
+        return hasattr(self.kind, "on_gpu")
+
     def build(self, threads: int = 1) -> Solver:
+        """On this process's GPU if the solver can use one, and otherwise on the CPU."""
+        if self.can_use_gpu:
+            with suppress(SetupError):
+                return self.build_on_gpu()
+        return self.build_on_cpu(threads)
+
+    def build_on_cpu(self, threads: int = 1) -> Solver:
         return self.kind(self.settings, threads)
+
+    def build_on_gpu(self) -> GpuSolver:
+        """Raises `SetupError` if this process has no GPU that the solver can use."""
+        return self.kind.on_gpu(self.settings)  # type: ignore[attr-defined]

@@ -28,14 +28,14 @@ class Terms(NamedTuple):
     inverse: int
     loss: int
     coupling: int
+    scratch: int
+    stride: int
     mu: int
     strengths: int
     polarization: int
     memory: int
-    scratch: int
     first_pole: int
     poles: int
-    stride: int
 
 
 class Equations(NamedTuple):
@@ -67,14 +67,14 @@ def compile_equations(
             entry(table, at + INVERSE),
             entry(table, at + LOSS),
             entry(table, at + COUPLING),
+            entry(table, at + SCRATCH),
+            stride,
             entry(table, at + MU),
             entry(table, at + STRENGTH),
             entry(table, at + POLARIZATION),
             entry(table, at + MEMORY),
-            entry(table, at + SCRATCH),
             entry(table, at + FIRST_POLE),
             entry(table, at + POLE_COUNT),
-            stride,
         )
 
     @jit

@@ -1,0 +1,210 @@
+"""Every check and benchmark that needs a GPU. It runs without Ray, and without being installed.
+
+python benchmarks/gpu.py [conformance nanofins macrocell lens]
+
+The exit status is 1 if a check fails. With NUMBA_ENABLE_CUDASIM=1 the same steps run on tiny
+grids, and no speed is printed.
+"""
+
+import os
+import sys
+import time
+import traceback
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "farm"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "training"))
+
+from metafarm import Cut, MetafarmError, load_study
+from metafarm.conformance import CASES, SCALE
+from metafarm.dataset import Row
+from metafarm.jobs import Job, run_jobs, typical_scene
+from metafarm.solvers.grid.run import Run
+from metafarm.solvers.settings import Settings
+from metafarm.solvers.yee import YeeSolver
+from metafarm.solvers.yee.cpu import YeeStepper
+from metafarm.solvers.yee.gpu import find_gpu
+from metafarm.study.loading import BUILT_IN
+from metafarm.study.sampling import sample
+
+SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
+AGREEMENT = 1e-4
+SECONDS = 30  # after which a benchmark starts no more work
+failures = []
+
+
+def check(name, value, allowed=AGREEMENT):
+    passed = value <= allowed
+    print(f"{'ok' if passed else 'FAILED':<7}{name}: {value:.1e}, where {allowed:.1e} is allowed")
+    failures.extend([] if passed else [name])
+
+
+def speed(name, cell_steps, seconds, target=None):
+    if not SIMULATED:
+        aim = f"; the target on an H100 is {target:,} M" if target else ""
+        print(f"{'':<7}{name}: {cell_steps / seconds / 1e6:,.0f} M cell-steps/s{aim}")
+
+
+def settings_of(study, accuracy="standard"):
+    return (
+        study.settings("draft").model_copy(update={"step": 45})
+        if SIMULATED
+        else study.settings(accuracy)
+    )
+
+
+def relative(found, exact):
+    return abs(found - exact).max() / abs(exact).max()
+
+
+def distance(one, other):
+    return max(one.scattering[p].distance(other.scattering[p]).max() for p in one.scattering)
+
+
+class Louder(YeeSolver):
+    """The CPU with a stronger source, which changes nothing but the rounding."""
+
+    def start(self, run):
+        stepper = YeeStepper(run, self.settings, self.threads)
+        stepper.pulse = replace(stepper.pulse, current=1.1 * stepper.pulse.current)
+        return nullcontext(stepper)
+
+
+def compare(name, study, accuracy="standard"):
+    """Summing the ring-down magnifies rounding, so a spectrum is allowed what the CPU's shows."""
+    settings, scene = settings_of(study, accuracy), typical_scene(study).lit_from_below()
+    cpu, run = YeeSolver(settings), Run(scene, scene)
+    exact = cpu.solve(scene)
+    rounding = distance(exact, Louder(settings).solve(scene))
+    with closing(YeeSolver.on_gpu(settings)) as gpu:
+        with gpu.start(run) as one, cpu.start(run) as other:
+            runs = len(scene.light.polarizations)
+            count = exact.cell_steps // (runs * other.cells * other.pulse.every)
+            check(
+                f"{name}: fields against the CPU",
+                relative(one.advance(count)[0], other.advance(count)[0]),
+            )
+        label = f"{name}: spectra against the CPU, whose rounding moves them by {rounding:.1e}"
+        check(label, distance(gpu.solve(scene), exact), max(AGREEMENT, 5 * rounding))
+
+
+def array_of(sites):
+    study = yaml.safe_load((BUILT_IN / "macrocell-diameter.yaml").read_text())
+    study["parameters"]["diameter"]["shape"] = study["cell"]["array"]["shape"] = [sites, sites]
+    study = load_study(study)
+    return study, study.scene(np.random.default_rng(0).uniform(100, 240, sites**2))
+
+
+def time_stepping(name, stepper, samples, target=None):
+    """Steps and monitors alone. The device may be a call ahead, at the end as at the start."""
+    stepper.advance(samples)
+    began, calls = time.perf_counter(), 0
+    while calls < (1 if SIMULATED else 50) and time.perf_counter() < began + SECONDS:
+        stepper.advance(samples)
+        calls += 1
+    cell_steps = calls * samples * stepper.pulse.every * stepper.cells
+    speed(f"{name}, stepping", cell_steps, time.perf_counter() - began, target)
+
+
+def conformance():
+    from metafarm.solvers.yee.gpu.check import disagreement
+
+    for name, oblique in (("normal", False), ("oblique", True)):
+        check(f"the first-use check in {name} light", disagreement(oblique))
+    settings = Settings(accuracy="draft" if SIMULATED else "standard")
+    cpu = YeeSolver(settings)
+    with closing(YeeSolver.on_gpu(settings)) as gpu:
+        for case in CASES:
+            scene = case.load().scene()
+            found = gpu.solve(scene)
+            error = case.error(scene, found) if found.converged else np.inf
+            check(case.name, error, case.tolerance * SCALE[settings.accuracy])
+            check(f"{case.name} against the CPU", distance(found, cpu.solve(scene)))
+        cuts = [Cut("y", 0, margin=200), Cut("z", 300)]
+        for found, exact in zip(gpu.fields(scene, cuts), cpu.fields(scene, cuts), strict=True):
+            check(f"E on a {found.cut.axis} cut", relative(found.e, exact.e))
+    for name in ("pillar", "absorber"):
+        compare(name, load_study(name))
+
+
+def nanofins():
+    """Whole jobs, from the geometry to the row, as a worker takes them."""
+    study = load_study("nanofin")
+    settings, points, counted = settings_of(study), sample(study.space, 8 if SIMULATED else 512), []
+    with closing(YeeSolver.on_gpu(settings)) as gpu:
+        gpu.solve(typical_scene(study))  # compiles the kernel, and designs the boundaries
+
+        def solve(scene, solve=gpu.solve):
+            response = solve(scene)
+            counted.append(response.cell_steps)
+            return response
+
+        gpu.solve, began = solve, time.perf_counter()
+        jobs = takewhile(lambda _: time.perf_counter() < began + SECONDS, map(Job, points))
+        rows = list(run_jobs(study, gpu, jobs, settings))
+        speed(f"{len(rows)} nanofins", sum(counted), time.perf_counter() - began, 20_000)
+    check("failed nanofins", sum(not isinstance(row, Row) for row in rows), 0)
+    rows = rows[:: max(1, len(rows) // 8)]
+    exact = run_jobs(study, YeeSolver(settings), (Job(row.point) for row in rows), settings)
+    errors = [
+        abs(row.outputs[name] - other.outputs[name]).max()
+        for row, other in zip(rows, exact, strict=True)
+        for name in row.outputs
+    ]
+    check(f"{len(rows)} batched nanofins against the CPU", max(errors))
+
+
+def macrocell():
+    study, scene = array_of(2 if SIMULATED else 9)
+    compare("a draft macrocell", study, "draft")
+    with closing(YeeSolver.on_gpu(settings_of(study))) as gpu:
+        with gpu.start(Run(scene, scene)) as stepper:
+            time_stepping("9x9 macrocell", stepper, 4, 40_000)
+        began = time.perf_counter()
+        cell_steps = gpu.solve(scene).cell_steps
+        speed("9x9 macrocell, with set-up and spectra", cell_steps, time.perf_counter() - began)
+
+
+def lens():
+    """About 10 GB of fields, which is more than signed 32-bit indices can reach."""
+    study, scene = array_of(3 if SIMULATED else 42)
+    settings, run = settings_of(study), Run(scene, scene)
+    with YeeSolver(settings, os.cpu_count()).start(run) as stepper:
+        exact = stepper.advance(2)[0]
+    with closing(YeeSolver.on_gpu(settings)) as gpu, gpu.start(run) as stepper:
+        found = stepper.advance(2)[0]
+        check("a lens's first samples against the CPU", relative(found, exact))
+        time_stepping(f"a lens of {stepper.cells / 1e6:.0f} M cells", stepper, 1)
+
+
+# A section is a function that calls `check`, and prints what it measures.
+SECTIONS = {section.__name__: section for section in (conformance, nanofins, macrocell, lens)}
+
+
+def main(names):
+    if unknown := set(names) - set(SECTIONS):
+        return f"There is no section {min(unknown)!r}. Use any of: {', '.join(SECTIONS)}."
+    try:
+        print(f"On {find_gpu()}")
+    except MetafarmError as error:
+        return f"There is no GPU to check. {error}"
+    for name in names or SECTIONS:
+        began = time.perf_counter()
+        try:
+            SECTIONS[name]()
+        except Exception:  # time on a GPU is short, so the other sections still run
+            traceback.print_exc()
+            failures.append(name)
+        print(f"{name} took {time.perf_counter() - began:.0f} s\n")
+    return f"Failed: {', '.join(failures)}." if failures else 0
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    sys.exit(main(sys.argv[1:]))

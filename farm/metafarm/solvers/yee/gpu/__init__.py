@@ -1,0 +1,37 @@
+"""The engine on CUDA. This module alone can be imported without numba-cuda."""
+
+import ctypes
+import os
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+
+from metafarm.errors import SetupError
+from metafarm.solvers import GPU_SWITCH, gpus_allowed
+
+REMEDY = f"Set {GPU_SWITCH}=0 to simulate on the CPU."
+
+# numba-cuda 0.30 cannot compile anything without this alias, which NumPy 2.5 removed.
+vars(np).setdefault("row_stack", np.vstack)
+
+
+def find_gpu() -> str:
+    """Name the GPU that this process would use, or raise `SetupError` with the remedy."""
+    if not gpus_allowed():
+        raise SetupError(f"{GPU_SWITCH} is 0.")
+    # Importing numba-cuda takes a second, which a machine with no GPU should not pay.
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") == "0":
+        try:
+            ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        except OSError:
+            raise SetupError("This machine has no NVIDIA driver.") from None
+    install = "Run `pip install 'metafarm[gpu]'`."
+    if not find_spec("numba_cuda"):
+        raise SetupError(f"numba-cuda is not installed. {install}")
+    try:
+        from metafarm.solvers.yee.gpu.target import gpu_name
+
+        return gpu_name()
+    except Exception as error:  # CUDA's libraries have no common class of error
+        raise SetupError(f"CUDA cannot be used: {error}. {install}") from None

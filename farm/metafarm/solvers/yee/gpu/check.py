@@ -1,0 +1,64 @@
+"""Compares the GPU with the CPU, before a process trusts it."""
+
+import threading
+from contextlib import ExitStack
+
+import numpy as np
+import shapely
+
+from metafarm.errors import SetupError
+from metafarm.scene import AIR, PEC, Layer, Light, Medium, Pole, Region, Scene
+from metafarm.solvers.grid.run import Run
+from metafarm.solvers.maps import Cut
+from metafarm.solvers.settings import Settings
+from metafarm.solvers.yee.cpu import YeeStepper
+from metafarm.solvers.yee.gpu import REMEDY
+from metafarm.solvers.yee.gpu.stepper import GpuStepper
+from metafarm.solvers.yee.gpu.turns import Turns
+
+TOLERANCE = 1e-4  # of the largest field
+SETTINGS = Settings(accuracy="draft", step=40)
+
+_lock = threading.Lock()
+_passed: set[bool] = set()
+
+
+def require_agreement(oblique: bool) -> None:
+    """Oblique light has a kernel of its own. Each is checked once."""
+    with _lock:
+        if oblique in _passed:
+            return
+        if not (found := disagreement(oblique)) <= TOLERANCE:
+            raise SetupError(
+                f"The GPU's fields differ from the CPU's by {found:.1e}, where {TOLERANCE:.0e} is "
+                f"allowed, so it will not be used. Check its driver and numba-cuda. {REMEDY}"
+            )
+        _passed.add(oblique)
+
+
+def disagreement(oblique: bool) -> float:
+    """The largest relative difference, over two small runs that use every term of the equations."""
+    bloch = (2e-3 * oblique, 0.0)
+    scene = _scene()
+    runs = [Run(scene, scene, bloch), Run(scene, scene, bloch[::-1], (Cut("y", 30, 40),))]
+    errors = []
+    with ExitStack() as stack:
+        steppers = [stack.enter_context(GpuStepper(r, SETTINGS, Turns()).resident()) for r in runs]
+        for run, gpu in zip(runs, steppers, strict=True):
+            count = gpu.pulse.samples
+            found, exact = gpu.advance(count), YeeStepper(run, SETTINGS, 1).advance(count)
+            for a, b in zip([found[0], *found[1]], [exact[0], *exact[1]], strict=True):
+                errors.append(abs(a - b).max() / abs(b).max())
+    return float(np.max(errors))
+
+
+def _scene() -> Scene:
+    """A dielectric disc, a conducting sheet, and a lossy film with a pole; it has two mirrors."""
+    disc = shapely.Point(0, 0).buffer(130)
+    layers = (
+        Layer(120, AIR, (Region(Medium("dense", 6.0), disc),)),
+        Layer(0, AIR, (Region(PEC, shapely.box(-70, -110, 70, 110)),)),
+        Layer(60, Medium("lossy", 2.0, 1e-3, (Pole(0.02, 1e-3, 4e-4),))),
+    )
+    light = Light((900.0, 1300.0))
+    return Scene((400, 320), Medium("glass", 2.25), AIR, layers, light, anchors=((0.0, 0.0),))
