@@ -34,7 +34,7 @@ def diagnose(storage: Iterable[Location] = (".",)) -> Iterator[Finding]:
     for name in solver_names():
         yield _attempt(f"solver {name}", partial(_try_solver, name), needed=name == "yee")
     yield _attempt("GPU", _find_gpus, needed=False)
-    yield _attempt("solver yee on a GPU", _try_gpu, needed=False)
+    yield _try_yee_on_gpu()
     for place in storage:
         yield _attempt(f"storage {place}", partial(_try_storage, place))
 
@@ -71,10 +71,15 @@ def _try_solver(name: str) -> str:
     return found
 
 
-def _try_gpu() -> str:
-    with closing(SolverSpec("yee", Settings(accuracy="draft")).build_on_gpu()) as solver:
-        _try_case(CASES[0], solver, "draft")
-    return f"{solver.gpu}, which agrees with the CPU"
+def _try_yee_on_gpu() -> Finding:
+    """A GPU that is there must work, since yee would choose it."""
+    name = "solver yee on a GPU"
+    try:
+        solver = SolverSpec("yee", Settings(accuracy="draft")).build_on_gpu()
+    except SetupError as error:
+        return Finding(name, False, str(error), needed=False)
+    with closing(solver):
+        return _attempt(name, lambda: f"{solver.gpu}; {_try_case(CASES[0], solver, 'draft')}")
 
 
 def _find_gpus() -> str:

@@ -125,9 +125,10 @@ def run_jobs(study: Study, solver: Solver, jobs: Iterator[Job], settings: Settin
     running: set[Future[list[Record]]] = set()
     # Each run limits BLAS too, but runs that end out of order would restore the wrong number.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(width) as pool:
-        while running := running | {
-            pool.submit(attempt, job) for job in islice(jobs, width - len(running))
-        }:
+        while True:
+            running |= {pool.submit(attempt, job) for job in islice(jobs, width - len(running))}
+            if not running:
+                return
             done, running = wait(running, return_when=FIRST_COMPLETED)
             for future in done:
                 yield from future.result()

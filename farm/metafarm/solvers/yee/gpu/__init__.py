@@ -5,15 +5,10 @@ import os
 import sys
 from importlib.util import find_spec
 
-import numpy as np
-
 from metafarm.errors import SetupError
 from metafarm.solvers import GPU_SWITCH, gpus_allowed
 
 REMEDY = f"Set {GPU_SWITCH}=0 to simulate on the CPU."
-
-# numba-cuda 0.30 cannot compile anything without this alias, which NumPy 2.5 removed.
-vars(np).setdefault("row_stack", np.vstack)
 
 
 def find_gpu() -> str:

@@ -1,7 +1,7 @@
 """Compares the GPU with the CPU, before a process trusts it."""
 
 import threading
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import shapely
@@ -41,15 +41,17 @@ def disagreement(oblique: bool) -> float:
     bloch = (2e-3 * oblique, 0.0)
     scene = _scene()
     runs = [Run(scene, scene, bloch), Run(scene, scene, bloch[::-1], (Cut("y", 30, 40),))]
-    errors = []
-    with ExitStack() as stack:
-        steppers = [stack.enter_context(GpuStepper(r, SETTINGS, Turns()).resident()) for r in runs]
-        for run, gpu in zip(runs, steppers, strict=True):
-            count = gpu.pulse.samples
-            found, exact = gpu.advance(count), YeeStepper(run, SETTINGS, 1).advance(count)
-            for a, b in zip([found[0], *found[1]], [exact[0], *exact[1]], strict=True):
-                errors.append(abs(a - b).max() / abs(b).max())
-    return float(np.max(errors))
+    steppers = [GpuStepper(run, SETTINGS, Turns()) for run in runs]
+    with ThreadPoolExecutor(len(runs)) as pool:  # so that they share launches
+        return float(np.max(list(pool.map(_difference, steppers))))
+
+
+def _difference(gpu: GpuStepper) -> float:
+    with gpu.resident():
+        planes, cuts = gpu.advance(gpu.pulse.samples)
+    exact = YeeStepper(gpu.run, SETTINGS, 1).advance(gpu.pulse.samples)
+    pairs = zip([planes, *cuts], [exact[0], *exact[1]], strict=True)
+    return float(np.max([abs(a - b).max() / abs(b).max() for a, b in pairs]))
 
 
 def _scene() -> Scene:

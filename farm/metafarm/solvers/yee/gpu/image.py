@@ -28,7 +28,7 @@ RUN = np.dtype([*((name, np.int64) for name in _INTEGERS), ("cx", "f4"), ("cy", 
 def place(p: Any) -> Any:
     """Where the Ex of a plane's cell p is. Its other components follow, WARP apart.
 
-    At fixed distances, they need no addresses of their own, whose sums would outnumber the physics.
+    At fixed distances they share one address, and 64-bit addresses are slow to work out.
     """
     return 6 * (p & -WARP) + (p & (WARP - 1))
 

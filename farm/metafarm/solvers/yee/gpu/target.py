@@ -1,14 +1,18 @@
 """What differs between a GPU and Numba's simulator of one."""
 
 import warnings
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numba
-import numba.cuda
+import numpy as np
 
 from metafarm.solvers.yee.equations import Function
 
-cuda: Any = numba.cuda
+# numba-cuda 0.30 cannot compile anything without this alias, which NumPy 2.5 removed.
+vars(np).setdefault("row_stack", np.vstack)
+cuda: Any = import_module("numba.cuda")
 SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
 # Each of the simulator's threads is a Python thread, and it lets only one block meet at a barrier.
 THREADS = 1 if SIMULATED else 512
@@ -18,9 +22,9 @@ warnings.filterwarnings("ignore", ".*Grid size .* will likely result in GPU unde
 
 if SIMULATED:
     # Interpreted, device functions are too slow for a whole run. This also checks their bounds.
-    _OPTIONS: dict[str, Any] = {"boundscheck": True, "_nrt": False, "no_cfunc_wrapper": True}
-    entry = numba.njit(error_model="numpy", **_OPTIONS)  # a device function that the kernel calls
-    device = numba.njit(error_model="numpy", no_cpython_wrapper=True, **_OPTIONS)
+    _jit: Any = partial(numba.njit, error_model="numpy", boundscheck=True)
+    entry = _jit(_nrt=False, no_cfunc_wrapper=True)  # a device function that the kernel calls
+    device = _jit(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
     def plain(array: Any) -> Any:
         """The NumPy array that the simulator has wrapped."""
