@@ -46,7 +46,7 @@ initialization_commands: []
 setup_commands:
   - python3 -m pip install --user uv
   - test -d ~/env || python3 -m uv venv --python 3.11 ~/env
-  - python3 -m uv pip install --python ~/env --constraint ~/metafarm/constraints.txt ~/metafarm boto3
+  - python3 -m uv pip install --python ~/env --constraint ~/metafarm/constraints.txt ~/metafarm'[gpu]' boto3
   - grep -q '/env/bin' ~/.bashrc || echo 'export PATH="$HOME/env/bin:$PATH"' >> ~/.bashrc
   - ~/env/bin/metafarm setup meep
   - ~/env/bin/metafarm doctor    # also compiles the solver's kernels, once for each node

@@ -49,7 +49,7 @@ def absorber(chromium="Cr/Rakic-BB"):
 def timed(study, point=None, solver="yee", threads=1, **settings):
     """A response, and the CPU seconds of all that a worker does for it, from the geometry on."""
     study = load_study(study)
-    with closing(SolverSpec(solver, Settings(**settings)).build(threads)) as built:
+    with closing(SolverSpec(solver, Settings(**settings)).build_on_cpu(threads)) as built:
         began = built.cpu_seconds()
         response = built.solve(study.scene(point))
         return response, built.cpu_seconds() - began

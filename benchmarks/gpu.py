@@ -1,6 +1,6 @@
 """Every check and benchmark that needs a GPU. It runs without Ray, and without being installed.
 
-python benchmarks/gpu.py [conformance nanofins macrocell lens]
+python benchmarks/gpu.py [conformance nanofins macrocell lens training]
 
 The exit status is 1 if a check fails. With NUMBA_ENABLE_CUDASIM=1 the same steps run on tiny
 grids, and no speed is printed.
@@ -183,8 +183,68 @@ def lens():
         time_stepping(f"a lens of {stepper.cells / 1e6:.0f} M cells", stepper, 1)
 
 
+def training():
+    """Our loop against a plain DataLoader loop on the same ensemble, and GPU weights on the CPU."""
+    import torch
+
+    from metafarm_training.fit import fit
+    from metafarm_training.recipe import Recipe
+    from metafarm_training.surrogate import Surrogate
+    from metafarm_training.training import open_examples, plan_task
+    from metafarm_training.worker import Worker, best_device
+
+    examples = open_examples(Path(__file__).parents[1] / "gallery" / "absorber" / "dataset")
+    device, steps = best_device(), 5 if SIMULATED else 300
+
+    def task(steps):
+        stage = {"steps": steps, "batch": 512, "learning_rate": 0.003}
+        return plan_task(
+            examples, Recipe(members=8, model={"architecture": "mlp"}, stages=[stage]), 0
+        )
+
+    small = task(20)
+    fits = [fit(small, Worker(device=where)) for where in (device, torch.device("cpu"))]
+    header, points = small.examples.header, examples.points[:64]
+    models = [
+        Surrogate.assemble(header, small.recipe, f.weights, None, {}).validated(f.validation)
+        for f in fits
+    ]
+    check(
+        "a model trained on the GPU, against the CPU's",
+        relative(*(m.evaluate(points)[0] for m in models)),
+        1e-3,
+    )
+
+    long = task(steps)
+    history = fit(long, Worker(device=device)).history
+    ours = (history[-1]["epoch"] - history[0]["epoch"]) / (
+        history[-1]["seconds"] - history[0]["seconds"]
+    )
+    network = models[1].network.requires_grad_()
+    rows = long.examples.take(slice(long.training))
+    rows = torch.utils.data.TensorDataset(
+        *network.encode(torch.tensor(rows.points).float(), torch.tensor(rows.values))
+    )
+    loader = torch.utils.data.DataLoader(rows, 512, shuffle=True)
+    optimizer, began = torch.optim.Adam(network.to(device).parameters()), time.perf_counter()
+    for _ in range(epochs := steps // len(loader)):
+        for inputs, targets in loader:
+            optimizer.zero_grad()
+            loss = network.errors(inputs.to(device), targets.to(device), None).square().mean()
+            loss.backward()
+            optimizer.step()
+    loss.item()  # waits for the device
+    ratio = ours * (time.perf_counter() - began) / epochs
+    if not SIMULATED:
+        print(
+            f"{'':<7}training: {ratio:.1f} times a DataLoader's samples a second; the target is 5"
+        )
+
+
 # A section is a function that calls `check`, and prints what it measures.
-SECTIONS = {section.__name__: section for section in (conformance, nanofins, macrocell, lens)}
+SECTIONS = {
+    section.__name__: section for section in (conformance, nanofins, macrocell, lens, training)
+}
 
 
 def main(names):

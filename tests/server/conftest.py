@@ -1,12 +1,12 @@
 import httpx
 import pandas as pd
 import pytest
-from served_data import MARKUP, RECIPE, fins, plain_fitter, post_outputs, posts, serving, write
+from served_data import MARKUP, RECIPE, fins, post_outputs, posts, serving, write
 
 from metafarm import open_dataset
 from metafarm.storage import Folder
 from metafarm_training.data import load_examples
-from metafarm_training.training import train_on
+from metafarm_training.training import in_process, train_on
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,7 @@ def root(tmp_path_factory, study):
     write(root / "group" / "posts 9×9", posts(), 1, 6, post_outputs)
     write(root / "markup <b>", fins(MARKUP, MARKUP), 1, 5)
     examples = load_examples([open_dataset(root / "fins")])
-    train_on(examples, Folder.at(root / "fin-model"), RECIPE, 0, plain_fitter)
+    train_on(examples, Folder.at(root / "fin-model"), RECIPE, 0, in_process)
     return root
 
 

@@ -14,7 +14,6 @@ from metafarm.server import create_app
 from metafarm.solvers import SolverSpec
 from metafarm.storage import Folder
 from metafarm.study.sampling import sample
-from metafarm_training.fit import fit
 from metafarm_training.recipe import Recipe
 
 WAVELENGTHS = np.linspace(500, 700, 21)
@@ -22,8 +21,7 @@ MARKUP = '<img src=x onerror="document.title=1"> =cmd|calc'
 TOKEN = "a-token-for-these-tests"
 RECIPE = Recipe(
     members=3,
-    components=12,
-    model={"architecture": "mlp", "width": 32, "depth": 2},
+    model={"architecture": "mlp", "width": 32, "depth": 2, "components": 12},
     stages=[{"steps": 250, "batch": 32, "learning_rate": 0.02}],
 )
 
@@ -88,10 +86,6 @@ def write(location, study, shards, rows, outputs=fin_outputs, seed=0):
             writer.add(Row(point, outputs(point), at % 7 > 0, 0.1 * (at % 5), 1e-4))
             if at % rows == 0:
                 writer.commit()
-
-
-def plain_fitter(task, *_):
-    return fit(task)
 
 
 @contextmanager

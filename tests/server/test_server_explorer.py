@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from served_data import MARKUP, RECIPE, TOKEN, plain_fitter, post_outputs, posts, serving, write
+from served_data import MARKUP, RECIPE, TOKEN, post_outputs, posts, serving, write
 
 from metafarm import load_model, open_dataset
 from metafarm.dataset.schema import PROGRESS
@@ -17,7 +17,7 @@ from metafarm.generate import Progress
 from metafarm.storage import Folder
 from metafarm_training.active.rounds import Record
 from metafarm_training.data import load_examples
-from metafarm_training.training import train_on
+from metafarm_training.training import in_process, train_on
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 expect.set_options(timeout=30_000)
@@ -146,7 +146,7 @@ def test_a_slider_moves_the_prediction_and_its_band(page, address, root):
 def test_a_macrocells_model_is_moved_site_by_site(page, tmp_path):
     write(tmp_path / "data", posts(), 1, 12, post_outputs)
     examples = load_examples([open_dataset(tmp_path / "data")])
-    model = train_on(examples, Folder.at(tmp_path / "model"), RECIPE, 0, plain_fitter)
+    model = train_on(examples, Folder.at(tmp_path / "model"), RECIPE, 0, in_process)
     point = np.full(81, 160.0).clip(*model.bounds)
     point[2 * 9 + 5] = model.bounds[1, 2 * 9 + 5]
     with serving(tmp_path) as url:

@@ -6,17 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from served_data import RECIPE, TOKEN, fin_outputs, plain_fitter, serving, write
+from served_data import RECIPE, TOKEN, fin_outputs, serving, write
 
 from metafarm import MetafarmError, load_model, open_dataset, train
 from metafarm.dataset.reader import CorruptShard
 from metafarm.dataset.remote import Served
 from metafarm.points import read_points
 from metafarm.storage import Folder
-from metafarm.study.twins import find_twins
-from metafarm_training.data import load_examples, with_twins
-from metafarm_training.fit import Task, Worker, fit
-from metafarm_training.training import train_on
+from metafarm_training.batches import Batches
+from metafarm_training.fit import fit
+from metafarm_training.models import Network
+from metafarm_training.training import in_process, open_examples, plan_task, train_on
+from metafarm_training.worker import Worker
 
 POINTS = np.array([[100.0, 250.0], [300.0, 120.0]])
 
@@ -79,23 +80,25 @@ def test_a_wrong_url_is_explained(root):
 
 def test_each_worker_fetches_only_its_share(watched, root, study, monkeypatch, tmp_path):
     (url, downloaded), local = watched, open_dataset(root / "fins")
-    twins = find_twins(study)
-    points, served, _ = with_twins(load_examples([open_dataset(url)]), twins)
-    assert twins
+    examples = open_examples(url).with_twins()
     assert downloaded() == []
 
     seen = []
     for rank in range(2):
         monkeypatch.setenv("METAFARM_CACHE", str(tmp_path / str(rank)))  # a machine each
-        rows, values = served.share(rank, 2)
-        seen += rows.tolist()
+        batches = Batches(examples, len(examples), 1e9, Worker(rank, 2), 0)
+        network = Network(None, study, 1)
+        batch = batches.take(network, len(examples), 0, 0, 0)
+        points = (batch.inputs * network.half_range + network.center).numpy()
+        seen += points.round(2).tolist()
         assert downloaded() == local.shards[1 + 2 * rank : 3 + 2 * rank]
-        truth = [np.hstack([fin_outputs(p)[name] for name in study.outputs]) for p in points[rows]]
-        np.testing.assert_allclose(values, truth, atol=1e-6)
-    assert sorted(seen) == list(range(2 * 172))  # 172 rows are ok, and each has a mirror image
+        truth = [np.hstack([fin_outputs(p)[name] for name in study.outputs]) for p in points]
+        np.testing.assert_allclose(batch.targets, truth, atol=1e-6)
+    # 172 rows are ok, and each has a mirror image.
+    assert len(seen) == len(np.unique(seen, axis=0)) == 2 * 172
 
 
-def test_all_workers_stop_if_one_cannot_fetch_its_share(root, study, tmp_path):
+def test_all_workers_stop_if_one_cannot_fetch_its_share(root, tmp_path):
     shutil.copytree(root / "fins", tmp_path / "fins")
     barrier, offered = threading.Barrier(2, timeout=30), [None, None]
 
@@ -109,28 +112,24 @@ def test_all_workers_stop_if_one_cannot_fetch_its_share(root, study, tmp_path):
             fit(task, Worker(rank, 2, gather=gather))
 
     with serving(tmp_path) as url:
-        dataset = open_dataset(f"{url}/api/datasets/fins")
-        points, values, family = with_twins(load_examples([dataset]), [])
-        task, last = (
-            Task(RECIPE, study.space.bounds, points, values, family, points),
-            dataset.shards[-1],
-        )
+        task = plan_task(open_examples(f"{url}/api/datasets/fins"), RECIPE, 0)
+        last = task.examples.shards[-1].name
         (tmp_path / "fins" / last).write_bytes(b"damaged")
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(work, range(2)))
 
 
-def test_training_from_a_url_resumes_from_a_checkpoint(address, study):
-    examples = load_examples([open_dataset(f"{address}/api/datasets/fins")])
-    points, values, family = with_twins(examples, [])
-    recipe = RECIPE.model_copy(update={"checkpoint_seconds": 0})
-    task, saved = Task(recipe, study.space.bounds, points, values, family, points), []
-    whole, _ = fit(task, Worker(save=saved.append))
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_training_from_a_url_resumes_from_a_checkpoint(address, optimizer):
+    stages = (RECIPE.stages[0].model_copy(update={"optimizer": optimizer}),)
+    recipe = RECIPE.model_copy(update={"checkpoint_seconds": 0, "stages": stages})
+    task, saved = plan_task(open_examples(f"{address}/api/datasets/fins"), recipe, 0), []
+    whole = fit(task, Worker(save=saved.append))
 
-    resumed, _ = fit(task, Worker(resume=saved[199], save=saved.append))
+    resumed = fit(task, Worker(resume=saved[199], save=saved.append))
 
     assert len(saved) == 250 + 50
-    assert resumed.to_bytes() == whole.to_bytes()
+    assert resumed.weights == whole.weights
 
 
 def test_a_model_records_the_snapshot_that_a_url_pins(own_api, tmp_path, study):
@@ -138,8 +137,8 @@ def test_a_model_records_the_snapshot_that_a_url_pins(own_api, tmp_path, study):
     snapshot, url = open_dataset(tmp_path / "data").snapshot, f"{own_api.base_url}datasets/data"
     write(tmp_path / "data", study, 1, 14, seed=1)
 
-    examples = load_examples([open_dataset(f"{url}?snapshot={snapshot}")])
-    train_on(examples, Folder.at(tmp_path / "model"), RECIPE, 0, plain_fitter)
+    examples = open_examples(f"{url}?snapshot={snapshot}")
+    train_on(examples, Folder.at(tmp_path / "model"), RECIPE, 0, in_process)
 
     (listed,) = own_api.get("models").json()["models"]
     assert listed["provenance"]["datasets"] == [{"name": "data", "snapshot": snapshot, "url": url}]

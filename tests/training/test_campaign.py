@@ -69,7 +69,7 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
     assert "<script" not in page
     assert "checks/meep-draft" in page
     sources = re.findall(r'(?:src|href)="(.{5})', page)
-    assert sources == ["data:"] * 5
+    assert sources == ["data:"] * 7
     assert outside_contacts.read_text() == ""
 
     with pytest.raises(DatasetError, match="was started with seed 0, not 1"):

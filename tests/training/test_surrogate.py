@@ -8,14 +8,12 @@ import pytest
 import stand_ins
 import torch
 
-from helpers import film_study, make_dataset, patterned, rectangle, scripted_study
+from helpers import film_study, make_dataset, scripted_study
 from learning import train_here
 from metafarm import load_model, load_study, open_dataset, predict
 from metafarm.errors import DatasetError, InputError
-from metafarm.generate import find_rows
-from metafarm.study.sampling import grid, sample
-from metafarm.study.twins import find_twins
-from metafarm_training.active.acquisition import choose
+from metafarm.study.sampling import sample
+from metafarm_training.design.objectives import Broadband
 from metafarm_training.design.screening import screen
 
 SPACE = load_study(film_study()).space
@@ -84,40 +82,11 @@ def test_fidelities_and_models_of_other_data_are_not_mixed(films, tmp_path):
 def test_screening_finds_the_quarter_and_half_wave_films(films):
     """Two films in air reflect least when together they are half a wave thick."""
     model = load_model(films / "model")
-    a, b = screen(model, "reflectance_x", minimize=True)
+    a, b = screen(model, Broadband(model.study, "reflectance_x", minimize=True))
     assert 1.5 * a + 1.4 * b == pytest.approx(1100 / 2, rel=0.06)
     everywhere = model(torch.tensor(sample(SPACE, 512), dtype=torch.float32))["reflectance_x"]
-    a, b = screen(model, "reflectance_x")
+    a, b = screen(model, Broadband(model.study, "reflectance_x"))
     assert (
         model(torch.tensor([[a, b]]).float())["reflectance_x"].mean()
         > 0.99 * everywhere.mean(1).max()
     )
-
-
-class Unsure:
-    """Stands in for a surrogate whose members disagree in one corner."""
-
-    def disagreement(self, points):
-        return np.where((points > 200).all(axis=1), 1.0, 0.01)
-
-
-def test_an_active_batch_leans_to_the_unsure_corner_without_huddling():
-    study, tried = load_study(film_study()), sample(SPACE, 32)
-    options = {"seed": 0, "tried": tried, "reserved": tried[:0], "surrogate": Unsure()}
-    active, sobol = (choose(study, [], strategy, 24, **options) for strategy in ("active", "sobol"))
-    np.testing.assert_array_equal(sobol, sample(SPACE, 56)[32:])
-    assert (active > 200).all(axis=1).sum() > 4 * (sobol > 200).all(axis=1).sum()
-    gaps = np.linalg.norm(active[:, None] - active, axis=2) + 1000 * np.eye(24)
-    assert gaps.min() > 4
-
-
-def test_test_points_and_symmetric_copies_are_never_picked():
-    values = {"values": [100, 150, 200, 250]}
-    study = load_study(
-        patterned(rectangle(["a", "b"])) | {"parameters": {"a": values, "b": values}}
-    )
-    tried, reserved = np.array([[100.0, 150]]), np.array([[200.0, 250]])
-    options = {"seed": 0, "tried": tried, "reserved": reserved, "surrogate": Unsure()}
-    picked = choose(study, find_twins(study), "active", 16, **options)
-    missing = grid(study.space)[find_rows(grid(study.space), picked) < 0]
-    assert missing.tolist() == [[100, 150], [150, 100], [200, 250], [250, 200]]

@@ -62,7 +62,7 @@ def compare(
     pretrained = load_model(start) if start else None
 
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in chosen}
-    histories = {}
+    histories: dict[str, list[dict[str, float]]] = {}
     with on_ray_train(workers, address) as fitter:
         for seed in range(seeds):
             done: list[Model] = []

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from metafarm_training.worker import State, Worker
 
 SAMPLE_ROWS, SAMPLE_VALUES = 1024, 8_000_000  # of each sample, whatever the dataset's size
 LOOKS = 20  # validations in a stage that does not need one after every epoch
+MEMORY_MB = 512
 WARMUP, LOWEST_RATE = 0.05, 1e-6
 HISTORY = ("stage", "epoch", "seconds", "training_loss", "validation_loss")
 
@@ -65,6 +67,13 @@ def fit(task: Task, worker: Worker | None = None) -> Fitted:
         torch.set_flush_denormal(False)
 
 
+def room_for_rows(recipe: Recipe, device: torch.device) -> float:
+    """In bytes. On a GPU the rows pass through the host, and are held twice while being encoded."""
+    if recipe.memory_mb or device.type != "cuda":
+        return (recipe.memory_mb or MEMORY_MB) * 2**20
+    return min(torch.cuda.mem_get_info(device)[1], psutil.virtual_memory().total) / 5
+
+
 def pack(state: State) -> bytes:
     return safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in state.items()})
 
@@ -90,7 +99,7 @@ class _Fit:
         self.clock = time.process_time if worker.device.type == "cpu" else time.monotonic
         self.began, self.saved = self.clock(), time.monotonic()
         study, rows = task.examples.study, len(task.examples)
-        memory = recipe.memory_mb * 2**20
+        memory = min(worker.gather(room_for_rows(recipe, worker.device)))
         self.batches = Batches(task.examples, task.training, memory, worker, task.seed)
         most = min(SAMPLE_ROWS, max(16, SAMPLE_VALUES // study.output_count))
         sample, held = _spread(0, task.training, most), _spread(task.training, rows, most)
@@ -129,6 +138,10 @@ class _Fit:
         trained = getattr(network, stage.trains) if stage.trains else network
         network.requires_grad_(False).eval()
         weights = list(trained.requires_grad_().train().parameters())
+        # Every weight has a gradient at every step, even on a worker that holds none of a batch.
+        gradients = [torch.zeros_like(weight) for weight in weights]
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient
         optimizer = build_optimizer(stage, weights)
         best, running = {}, torch.zeros(2, device=worker.device)
         if resume:
@@ -148,9 +161,7 @@ class _Fit:
                 loss.backward()
                 running[0] += loss.detach()
             running[1] += 1 / worker.count
-            for weight in weights:
-                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            worker.add_all([weight.grad for weight in weights])
+            worker.add_all(gradients)
             if stage.clip:
                 torch.nn.utils.clip_grad_norm_(weights, stage.clip)
             optimizer.param_groups[0]["lr"] = _learning_rate(stage, step, steps, halvings)

@@ -1,6 +1,6 @@
 """A model that proposes a structure for a wanted response."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -32,8 +32,7 @@ class Inverse(Model):
 
     @cached_property
     def surrogate(self) -> Surrogate | None:
-        own = (getattr(self, item.name) for item in fields(self))
-        return None if isinstance(self.network, Inverting) else Surrogate(*own)
+        return None if isinstance(self.network, Inverting) else self.as_kind(Surrogate)
 
     def propose(self, wanted: Real) -> Real:
         """Points, inside the study's ranges and constraints, for [row, name, sample] responses.

@@ -26,6 +26,7 @@ from metafarm_training.models import ARCHITECTURES, Network, architecture
 from metafarm_training.responses import Response
 
 BUILT_IN = Path(__file__).parent / "recipes"
+FEW_WAVELENGTHS = 8
 ADAPTIVE = ("default", "quick", "inverse")  # families whose member is chosen to suit the study
 
 
@@ -72,10 +73,13 @@ class Stage(Spec):
         return max(self.steps, min(self.max_steps, math.ceil(self.epochs * steps_per_epoch)))
 
     def scaled(self, effort: float) -> Self:
-        counts = ("steps", "max_steps", "halve_after", "stop_after")
         changes: dict[str, Any] = {
-            name: math.ceil(effort * value) for name in counts if (value := getattr(self, name))
+            n: math.ceil(effort * getattr(self, n)) for n in ("steps", "max_steps")
         }
+        # A validation loss is too noisy to be judged on an epoch or two.
+        for name, fewest in (("halve_after", 4), ("stop_after", 10)):
+            if value := getattr(self, name):
+                changes[name] = max(min(value, fewest), math.ceil(effort * value))
         if self.shape:
             spans = {"warmup": effort * self.shape.warmup, "ramp": effort * self.shape.ramp}
             changes["shape"] = self.shape.model_copy(update=spans)
@@ -91,7 +95,7 @@ class Recipe(Spec):
     validation: float = Field(0.1, gt=0, le=0.5)
     symmetry: Literal["exact", "augment", "none"] = "exact"
     precision: Literal["single", "mixed"] = "single"
-    memory_mb: PositiveFloat = 512  # of rows at once; a larger dataset is streamed
+    memory_mb: PositiveFloat | None = None  # of rows at once; a larger dataset is streamed
     checkpoint_seconds: PositiveFloat = 10.0
 
     @model_validator(mode="after")
@@ -191,4 +195,6 @@ def _suited_to(study: Study) -> str:
     lossy_metal = any(
         m.medium.is_metal(study.light.omega) and not m.medium.pec for m in study.materials.values()
     )
-    return "broadband" if lossy_metal else "resonant"
+    if lossy_metal:
+        return "broadband"
+    return "resonant" if len(study.light.wavelengths) > FEW_WAVELENGTHS else "narrowband"

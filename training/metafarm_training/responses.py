@@ -58,7 +58,7 @@ class Response(Spec):
 
 def amplitude(study: Study, outputs: dict[str, Tensor], name: str) -> Tensor:
     """A complex Jones element, such as t_xy, or t_rl in circular light."""
-    kind, (leaving, arriving) = name[0], name[2:]
+    kind, leaving, arriving = name[0], name[2], name[3]
     if leaving in AXES:
         if not {f"{name}_re", f"{name}_im"} <= outputs.keys():
             raise study.refusal(f"{name} is needed, but is not among its outputs")

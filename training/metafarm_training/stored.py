@@ -1,9 +1,9 @@
 """A trained network with its study and provenance, and the folder that holds it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import safetensors.torch
@@ -25,6 +25,7 @@ from metafarm_training.worker import State
 FORMAT_VERSION = 1
 METADATA, WEIGHTS = "model.json", "weights-"
 MEASURED = "measured."  # before the names of tensors that are not the network's
+Kind = TypeVar("Kind", bound="Model")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,9 @@ class Model:
         network.load_state_dict(state)
         network.requires_grad_(False).eval()
         return cls(header, recipe, network, bounds, provenance, measured)
+
+    def as_kind(self, kind: type[Kind]) -> Kind:
+        return kind(*(getattr(self, item.name) for item in fields(self)))
 
     def validated(self, rows: Rows) -> Self:
         """The same model, with what rows that it has not seen say of its errors."""

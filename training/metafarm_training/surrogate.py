@@ -12,6 +12,7 @@ from torch import Tensor
 from metafarm.arrays import Real
 from metafarm.dataset.schema import list_column, parameter_columns
 from metafarm.points import Points, read_points
+from metafarm.study.twins import Twin
 from metafarm_training.batches import Rows
 from metafarm_training.physics import moved, passive
 from metafarm_training.stored import Model
@@ -25,11 +26,14 @@ class Surrogate(Model):
         """[opinion, row, value]: each member's, of the structure and of each copy of it."""
         study, opinions = self.study, [self.network(points)]
         for twin in self.twins if self.recipe.symmetry == "exact" else ():
-            # A twin's columns say how its outputs follow from these, so they are read backwards.
-            seen = study.split(self.network(moved(study, twin, points)))
-            back = {source: sign * seen[name] for name, (source, sign) in twin.columns.items()}
-            opinions.append(torch.cat([back[name] for name in study.outputs], dim=-1))
+            opinions.append(self._from_twin(twin, self.network(moved(study, twin, points))))
         return torch.cat(opinions)
+
+    def _from_twin(self, twin: Twin, values: Tensor) -> Tensor:
+        """A structure's outputs, from those of its twin."""
+        seen = self.study.split(values)
+        back = {source: sign * seen[name] for name, (source, sign) in twin.columns.items()}
+        return torch.cat([back[name] for name in self.study.outputs], dim=-1)
 
     def _consensus(self, opinions: Tensor) -> dict[str, Tensor]:
         # A member's stray pole must not reach the answer, so the two extremes are left out.
@@ -86,9 +90,15 @@ class Surrogate(Model):
         """Scale each column's stated uncertainty until its 90% intervals hold 90% of the rows."""
         mean, spread = self._mean_and_spread(rows[0][:, : self.study.space.size])
         squares = (mean - torch.tensor(rows[1])).square()
+        count = len(squares)
+        # A row shows the errors of its copies' columns too.
+        squares, spread = (
+            torch.cat([a, *(self._from_twin(t, a).abs() for t in self.twins)])
+            for a in (squares, spread)
+        )
         floor = squares.median(dim=0).values + 1e-16
         # A fresh row is one more among few, and so falls outside a little more often.
-        level = min(0.99, 0.9 + 0.5 / len(squares))
+        level = min(0.99, 0.9 + 0.5 / count)
         ratios = self.study.split((squares / (spread + floor)).numpy())
         gains = [np.full(r.shape[1], np.quantile(r, level)) for r in ratios.values()]
         gain = torch.tensor(np.concatenate(gains), dtype=torch.float32) / NINETY_PERCENT**2

@@ -24,7 +24,7 @@ from metafarm.study.yamlfile import read_yaml
 from metafarm_training.data import Shard
 from metafarm_training.distributed import has_gpus
 from metafarm_training.experiments import LOGS, run_trials
-from metafarm_training.fit import Diverged, Task, fit
+from metafarm_training.fit import MEMORY_MB, Diverged, Task, fit
 from metafarm_training.loading import kind_of, load_model
 from metafarm_training.recipe import Recipe, RecipeSource, load_recipe
 from metafarm_training.training import Datasets, open_examples, plan_task
@@ -62,7 +62,9 @@ def tune(
     ranges = _default_space(base) if space is None else _read_space(space, settings)
     # Every trial gets the rows through Ray, so a large dataset is thinned to what memory allows.
     copies = 1 + len(examples.twins)
-    most = max(16, int(base.memory_mb * 2**20 / (4 * copies * examples.study.output_count)))
+    most = max(
+        16, int((base.memory_mb or MEMORY_MB) * 2**20 / (4 * copies * examples.study.output_count))
+    )
     examples = examples.take(slice(None, None, math.ceil(max(1, len(examples)) / most)))
     task = plan_task(examples, base, seed, load_model(start) if start else None)
     if set(folder.names()) - {TRIALS, BEST, LOGS}:
@@ -93,7 +95,7 @@ def tune(
             folder,
             watch,
         )
-    found = [
+    found: list[dict[str, Any]] = [
         {
             "settings": result.config,
             "validation_mse": (result.metrics or {}).get("validation_mse"),

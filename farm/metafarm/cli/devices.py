@@ -35,7 +35,7 @@ ErrorsOption = Annotated[
 CheckOption = Annotated[
     bool | None, typer.Option(help="Simulate the whole device. Default: if it is small.")
 ]
-GALLERY = "gallery/macrocell-{}/model"
+DIAMETERS, POSITIONS = (f"gallery/macrocell-{name}/model" for name in ("diameter", "position"))
 
 
 def _device(function: Callable[..., Any], **options: Any) -> None:
@@ -54,10 +54,10 @@ def _device(function: Callable[..., Any], **options: Any) -> None:
 def hologram(
     image: Annotated[str, typer.Argument(help=PICTURE)],
     out: OutOption = "hologram",
-    diameters: DiametersOption = GALLERY.format("diameter"),
-    positions: PositionsOption = GALLERY.format("position"),
+    diameters: DiametersOption = DIAMETERS,
+    positions: PositionsOption = POSITIONS,
     size: Annotated[int, typer.Option(help="Pillars on a side.")] = 100,
-    field_of_view: Annotated[float, typer.Option(help="Degrees across the image.")] = 60,
+    field_of_view: Annotated[float, typer.Option(help="Degrees across the image.")] = 90,
     iterations: IterationsOption = None,
     position_step: StepOption = None,
     gap: GapOption = None,
@@ -74,8 +74,8 @@ def hologram(
 @design.command()
 def deflector(
     out: OutOption = "deflector",
-    diameters: DiametersOption = GALLERY.format("diameter"),
-    positions: PositionsOption = GALLERY.format("position"),
+    diameters: DiametersOption = DIAMETERS,
+    positions: PositionsOption = POSITIONS,
     sites: Annotated[int, typer.Option(help="Pillars in one period.")] = 8,
     iterations: IterationsOption = None,
     position_step: StepOption = None,

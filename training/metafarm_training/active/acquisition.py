@@ -69,9 +69,8 @@ class Chooser:
         picked = tried[:0]
         if self.goal and count and self.candidates is None:
             best = screen(model, self.goal)[None]
-            picked = best[
-                find_rows(best, np.vstack(self._images(np.vstack([tried, self.reserved])))) < 0
-            ]
+            barred = np.concatenate(self._images(np.vstack([tried, self.reserved])))
+            picked = best[find_rows(best, barred) < 0]
         method = METHODS[ACTIVE if self.strategy == "active" else self.strategy]
         while (left := min(count - len(picked), PICKS_PER_POOL)) > 0:
             known = np.vstack([tried, picked])

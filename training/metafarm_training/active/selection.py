@@ -35,7 +35,7 @@ class Pool:
 
     def nearest(self) -> tuple[Real, Real]:
         """Each point's distance from the nearest known one, and which that is."""
-        distance, at = KDTree(np.vstack(self.known)).query(self.images[0])
+        distance, at = KDTree(np.concatenate(self.known)).query(self.images[0])
         return distance, at % self.known.shape[1]
 
     def distance_from(self, at: int) -> Real:
@@ -49,7 +49,8 @@ def top(pool: Pool, count: int) -> list[int]:
 
 def lcmd(pool: Pool, count: int) -> list[int]:
     """Largest cluster, maximum distance (Holzmüller et al.). Doubt stretches the distances."""
-    (distance, cluster), weight, picked = pool.nearest(), pool.capped / pool.cost, []
+    (distance, cluster), weight = pool.nearest(), pool.capped / pool.cost
+    picked: list[int] = []
     while len(picked) < count and distance.any():
         size = weight * distance**2
         picked.append(int(np.argmax(size * (cluster == np.bincount(cluster, size).argmax()))))
@@ -76,10 +77,8 @@ def variance(pool: Pool, count: int) -> list[int]:
     root = cholesky(kernel(known, known[0]) + 1e-4 * np.eye(known.shape[1]), lower=True)
     explained = solve_triangular(root, kernel(known, pool.images[0]), lower=True)
     covariance = kernel(pool.images, pool.images[0]) - explained.T @ explained
-    weight, picked = (
-        pool.capped**2 / (covariance.diagonal() + 0.1 * covariance.diagonal().mean()),
-        [],
-    )
+    weight = pool.capped**2 / (covariance.diagonal() + 0.1 * covariance.diagonal().mean())
+    picked: list[int] = []
     covariance, weight = covariance.astype(np.float32), weight.astype(np.float32)
     removed = weight @ covariance**2
     for _ in range(min(count, len(weight))):
@@ -95,7 +94,8 @@ def variance(pool: Pool, count: int) -> list[int]:
 
 def farthest(pool: Pool, count: int) -> list[int]:
     """One at a time, by the root of the doubt times the distance to the nearest point."""
-    (distance, _), weight, picked = pool.nearest(), np.sqrt(pool.capped / pool.cost), []
+    (distance, _), weight = pool.nearest(), np.sqrt(pool.capped / pool.cost)
+    picked: list[int] = []
     while len(picked) < count and distance.any():
         picked.append(int(np.argmax(weight * distance)))
         distance = np.minimum(distance, pool.distance_from(picked[-1]))

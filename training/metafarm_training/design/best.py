@@ -63,7 +63,7 @@ def design_best(
         remedy = suggestion(objective, get_args(Measure))
         raise InputError(f"There is no objective {objective!r}. {remedy}")
     return _design(
-        model, out, lambda *of: Broadband(*of, objective, minimize, threshold), **options
+        model, out, lambda s, name: Broadband(s, name, objective, minimize, threshold), **options
     )
 
 
@@ -74,7 +74,9 @@ def design_spectrum(
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Find the structure whose spectrum is closest to a table's, over the range that it covers."""
-    return _design(model, out, lambda *of: Target(*of, read_target(Path(target), *of)), **options)
+    return _design(
+        model, out, lambda s, name: Target(s, name, read_target(Path(target), s, name)), **options
+    )
 
 
 def design_resonance(
@@ -85,7 +87,7 @@ def design_resonance(
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Find a structure with a resonance at this wavelength and, if it is given, of this Q."""
-    return _design(model, out, lambda *of: Line(*of, wavelength, q), **options)
+    return _design(model, out, lambda s, name: Line(s, name, wavelength, q), **options)
 
 
 def _design(
@@ -128,7 +130,9 @@ def _design(
             "skipped": skipped,
             "curves": {name: curve.tolist() for name, curve in curves.items()},
             "std": std.tolist(),
-            "target": None if wanted is None else np.where(np.isnan(wanted), None, wanted).tolist(),
+            "target": None
+            if wanted is None
+            else [None if np.isnan(v) else v for v in wanted.tolist()],
             "study": study.to_json(),
         }
         folder.write_json(DESIGN, design)

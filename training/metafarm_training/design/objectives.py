@@ -145,7 +145,7 @@ class Line(Objective):
 
     def figures(self, spectrum: Real) -> dict[str, float | None]:
         line = self._nearest(spectrum)
-        return {"wavelength": line and line.wavelength, "Q": line and line.q}
+        return {"wavelength": line.wavelength if line else None, "Q": line.q if line else None}
 
 
 def spectrum_named(study: Study, output: str | None) -> str:
@@ -162,7 +162,11 @@ def read_target(path: Path, study: Study, output: str) -> Real:
     x_at = by_wavelength if by_wavelength is not None else by_frequency or 0
     width = len(table.header or table.rows[0][1])
     y_at = table.find(output, study.outputs[output].quantity, "target")
-    if (y_at is None and width != 2) or (table.header and by_wavelength is by_frequency is None):
+    # A column that is named for another power must not be taken for this one.
+    other = any(title.casefold().startswith(POWERS) for title in table.header)
+    if (y_at is None and (width != 2 or other)) or (
+        table.header and by_wavelength is by_frequency is None
+    ):
         raise InputError(
             f"{path} needs a column named wavelength or frequency, and one named {output}; "
             f"its header names {', '.join(table.header) or 'nothing'}."

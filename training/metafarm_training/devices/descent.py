@@ -11,6 +11,7 @@ from metafarm_training.devices.farfield import FarField
 from metafarm_training.models.sites import SiteNetwork
 
 FREE = 0.3  # the share of the iterations before any value is fixed
+TRIMS, MOST_ROUNDS = 2, 60
 FEEDBACK = 0.7  # how much of the zero order is taken off the target at each iteration
 
 
@@ -87,3 +88,46 @@ def descend(
     result = sites.copy()
     result[..., free] = levels[torch.bucketize(values.detach(), (steps[1:] + steps[:-1]) / 2)]
     return result, merits
+
+
+def trim_zero_order(
+    network: SiteNetwork, sites: Real, free: list[int], levels: Real, limits: tuple[Real, Real]
+) -> Real:
+    """Move a few values by one level each, so as to cancel what is left of the zero order."""
+    found = []
+    for axis, source in enumerate("xy"):
+        for part in (torch.real, torch.imag):
+            whole = torch.tensor(sites, dtype=torch.float32, requires_grad=True)
+            part(network.surface(whole, source, 0)[axis, 0]).mean().backward()
+            assert whole.grad is not None
+            found.append(whole.grad[..., free].flatten().numpy())
+    slopes = np.array(found)
+    low, high = (np.broadcast_to(limit, sites[..., free].shape).ravel() for limit in limits)
+    best, least = sites, np.inf
+    for attempt in range(TRIMS + 1):
+        means = [predicted(network, sites, source)[axis].mean() for axis, source in enumerate("xy")]
+        left = np.array(means).view(np.float32).astype(float)
+        best, least = (sites, left @ left) if left @ left < least else (best, least)
+        if attempt == TRIMS:
+            break
+        values = sites[..., free].ravel()
+        at = levels.searchsorted(values)
+        options = levels[np.clip([at - 1, at + 1], 0, len(levels) - 1)]
+        changes = np.where((low <= options) & (options <= high), options - values, 0)
+        for _ in range(MOST_ROUNDS):
+            gains = -(left @ slopes) * changes
+            # The moves that help most, and as many of them as bring it closest.
+            count = min(gains.size - 1, max(64, gains.size // 50))
+            order = np.argpartition(-gains, count, axis=None)[:count]
+            order = order[np.argsort(-gains.flat[order])]
+            places = order % len(values)
+            effects = slopes[:, places].T * changes.flat[order][:, None]
+            paths = left + np.vstack([np.zeros(4), effects.cumsum(axis=0)])
+            if taken := int((paths**2).sum(axis=1).argmin()):
+                values[places[:taken]] = options.flat[order[:taken]]
+                changes[:, places[:taken]], left = 0, paths[taken]
+            else:  # those overshoot, so look among the weaker ones
+                changes.flat[order] = 0
+        sites = sites.copy()
+        sites[..., free] = values.reshape(sites[..., free].shape)
+    return best

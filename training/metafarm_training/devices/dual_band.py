@@ -1,7 +1,7 @@
 """`design dual-band`: one array that shows a picture at each of two frequencies."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -103,7 +103,8 @@ def design_dual_band(
             np.linspace(-1, 1, PIXELS_PER_SITE * size) * (size - 1 / PIXELS_PER_SITE) * p / 2
             for p in pitch
         )
-        errors, pictures = abs(np.angle(t * np.exp(-1j * wanted), deg=True)), {}
+        errors = abs(np.angle(t * np.exp(-1j * wanted), deg=True))
+        pictures: dict[str, tuple[Real, Real, Real]] = {}
         record |= {"sites": size, "distinct_cells": len(points), "figures": {}, "phases": {}}
         for number, label in enumerate(f"{value:g}" for value in at):
             shown = {"target": read_target(images[number], len(x))}
@@ -138,8 +139,9 @@ def _inverse(location: Location, response: Response) -> Inverse:
     if isinstance(model, Inverse) and model.response == response:
         return model
     surrogate = load_surrogate(model)
-    parts = {item.name: getattr(surrogate, item.name) for item in fields(surrogate)}
-    return Inverse(**parts | {"recipe": surrogate.recipe.model_copy(update={"inverse": response})})
+    return replace(
+        surrogate, recipe=surrogate.recipe.model_copy(update={"inverse": response})
+    ).as_kind(Inverse)
 
 
 def _encode(target: Real, pitch: Real, wavelength: float, distance: float, levels: int) -> Real:

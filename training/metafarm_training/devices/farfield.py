@@ -12,6 +12,8 @@ from metafarm_training.devices.optics import Waves, retrieve_phase
 
 BRIGHT = 0.05  # of the peak: dimmer pixels are not counted as image
 RETRIEVAL_ITERATIONS = 60
+# A target no brighter than the incident light would be neared by reflecting some of it.
+OVERDRIVE = 1.25
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,9 @@ class FarField:
         )
 
     def target(self, field: Complex) -> Complex:
-        """The nearest field to this one, of the same power, that gives a perfect image."""
+        """The nearest field to this one, that puts all the light into a perfect image."""
         orders = fft.fft2(field, norm="forward")
-        scale = np.linalg.norm(orders) / np.linalg.norm(self._amplitudes)
+        scale = OVERDRIVE * self.wanted.sum() ** -0.5
         return fft.ifft2(scale * self._amplitudes * np.exp(1j * np.angle(orders)), norm="forward")
 
     def powers(self, field: Complex) -> Real:

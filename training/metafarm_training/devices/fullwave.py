@@ -72,8 +72,8 @@ def exit_field(
     needed, free = spec.kind.estimate(scene, spec.settings).bytes, psutil.virtual_memory().available
     if needed > free:
         raise InputError(
-            f"Simulating the whole array needs about {needed / 1e9:.0f} GB, and {free / 1e9:.0f} GB "
-            "are free. Check a smaller one."
+            f"Simulating the whole array needs about {needed / 1e9:.0f} GB, and "
+            f"{free / 1e9:.0f} GB are free. Check a smaller one."
         )
     with closing(spec.build(psutil.cpu_count(logical=False) or 1)) as built:
         response = built.solve(scene)

@@ -21,7 +21,7 @@ from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder, Location
 from metafarm.tables import NANOMETRES
 from metafarm_training.design.checks import simulate_again
-from metafarm_training.devices.descent import descend, predicted
+from metafarm_training.devices.descent import descend, predicted, trim_zero_order
 from metafarm_training.devices.farfield import FarField
 from metafarm_training.devices.fullwave import exit_field, exit_wavelengths
 from metafarm_training.devices.images import read_target
@@ -69,7 +69,7 @@ def design_hologram(
     out: Location,
     *,
     size: int = 100,
-    field_of_view: float = 60,
+    field_of_view: float = 90,
     **options: Any,
 ) -> dict[str, Any]:
     """A `size` × `size` array whose far field is the image, `field_of_view` degrees across."""
@@ -132,7 +132,7 @@ class _Designer:
         self.shifts = [at for at in range(final.space.size) if at != self.column]
         probe = np.full((1, 1, 1), listed.bounds[0])
         one, other = Layout(site, probe), self._layout(self._widened(probe))
-        if not is_copy(*(lay.study.scene(lay.sites[0, 0]) for lay in (one, other)), np.eye(2)):
+        if not is_copy(site.scene(probe[0, 0]), final.scene(other.sites[0, 0]), np.eye(2)):
             raise InputError("The two models are of different pillars, materials or light.")
         self.nanometre = 1 / NANOMETRES[site.spec.unit]
         self.waves = Waves(
@@ -152,7 +152,8 @@ class _Designer:
     def _library(self, folder: Folder) -> Real:
         """The size for each of the phase levels, from uniform arrays."""
         site, options = self.sizer.site, self.options
-        sizes = np.unique(self.listed or np.linspace(*site.space.bounds[:, 0], LIBRARY))
+        low, high = site.space.bounds[:, 0]
+        sizes = np.unique(self.listed or np.linspace(low, high, LIBRARY))
         found = simulate_again(
             site,
             sizes[:, None],
@@ -212,7 +213,9 @@ class _Designer:
             sites, history["positions"] = self._descend(
                 "positions", self.shifter, *arguments, stride=SHIFT_STRIDE * 2 * farthest
             )
-        return sizes, sites, history
+        self.options.watch("trimming the zero order")
+        moves = (self.shifts, places, (-room, room)) if self.shifter else ([0], levels, bounds)
+        return sizes, trim_zero_order(self.last, sites, *moves), history
 
     def _smallest_gap(self, sites: Real) -> float:
         """Between bounding boxes along the rows and columns, so never more than the real one."""
@@ -226,7 +229,7 @@ class _Designer:
     def _sensitivity(self, goal: FarField, sites: Real, field: Complex) -> dict[str, Any]:
         """The position model knows only the listed sizes, so the other gives the change."""
         errors = self.options.errors
-        errors = np.multiply(ERRORS_NM, self.nanometre) if errors is None else errors
+        errors = [e * self.nanometre for e in ERRORS_NM] if errors is None else errors
         sizes, found = sites[..., [self.column]], {}
         base = predicted(self.sizer, sizes, "x", [0]) if len(errors) else 0
         for error in errors:
@@ -256,7 +259,8 @@ class _Designer:
             first = library[levels.astype(int)][..., None]
             sizes, sites, merits = self._optimised(goal, first, allowed)
             self._layout(sites).write(folder)
-            layouts, powers = {"before": self._widened(first), "after": sites}, {}
+            layouts = {"before": self._widened(first), "after": sites}
+            powers: dict[str, Real] = {}
             for when, layout in layouts.items():
                 options.watch(f"predicting the far field {when}")
                 fields = {source: predicted(self.last, layout, source) for source in "xy"}

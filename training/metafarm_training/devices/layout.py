@@ -112,7 +112,8 @@ class Layout:
         """In micrometres. A shape is stored once, however it is moved or turned."""
         scale = NANOMETRES[self.study.spec.unit] / 1000
         library = gdstk.Library("metafarm", unit=1e-6, precision=1e-10 if scale <= 1 else 1e-8)
-        top, shapes = library.new_cell("TOP"), {}
+        top = library.new_cell("TOP")
+        shapes: dict[object, gdstk.Cell] = {}
         for cell, turns, centers in self._kinds():
             for key, region in _regions(cell):
                 middle = np.reshape(region.outline.bounds, (2, 2)).mean(axis=0)
@@ -158,6 +159,6 @@ def _polygons(outline: shapely.Geometry, layer: int, datatype: int) -> list[gdst
     """GDS has no holes, so a ring is cut open."""
     found = []
     for part in shapely.get_parts(outline):
-        outer, *holes = ([*map(tuple, ring.coords)] for ring in shapely.get_rings(part))
+        outer, *holes = (gdstk.Polygon(ring.coords) for ring in shapely.get_rings(part))
         found += gdstk.boolean([outer], holes, "not", 1e-5, layer, datatype)
     return found

@@ -314,7 +314,13 @@ class _Lens:
             folder.write(f"{source}-x{name}.png", png(figure))
 
     def sweep(
-        self, folder: Folder, layout: Layout, band: Sequence[float], *how: Any
+        self,
+        folder: Folder,
+        layout: Layout,
+        band: Sequence[float],
+        solver: str,
+        accuracy: Accuracy,
+        address: str | None,
     ) -> dict[str, dict[str, float]]:
         """The intensity at each focus under x light, relative to the incident light's."""
         light = self.study.spec.light.model_dump() | {
@@ -328,7 +334,9 @@ class _Lens:
         exits = self._exits(
             layout,
             band,
-            lambda points: jones(study, simulate_again(study, points, folder, *how, label)),
+            lambda points: jones(
+                study, simulate_again(study, points, folder, solver, accuracy, address, label)
+            ),
         )
         layout, x, found, pictures = replace(layout, study=study), self._across(), {}, {}
         for wavelength in band:
@@ -341,8 +349,8 @@ class _Lens:
                 x,
                 beam.intensity(x, x, next(iter(foci.values()))[2][2]),
             )
-        labels = tuple(f"{axis} ({study.spec.unit})" for axis in "xy")
+        labels = (f"x ({study.spec.unit})", f"y ({study.spec.unit})")
         folder.write(
             "sweep.png", png(picture_grid(pictures, labels, min(5, len(band)), shared=True))
-        )  # type: ignore[arg-type]
+        )
         return found

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from metafarm.scene.shapes import Spec
@@ -18,6 +18,7 @@ DRAFT = 0.1  # a small input, as a draft is nearly the same structure
 class Size(Spec):
     width: PositiveInt = Field(64, le=4096)
     depth: PositiveInt = Field(4, le=32)
+    sharpness: PositiveFloat = 1.0  # of the first layer at the start; more suits finer detail
 
 
 class Perceptrons(nn.Module):
@@ -29,6 +30,7 @@ class Perceptrons(nn.Module):
         layers = [torch.randn(members, a + 1, b) / a**0.5 for a, b in pairwise(sizes)]
         for layer in layers[1:]:
             layer[:, -1] = 0
+        layers[0] *= size.sharpness
         layers[-1] *= 0.01
         self.layers = nn.ParameterList(layers)
 

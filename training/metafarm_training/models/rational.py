@@ -17,8 +17,9 @@ from metafarm_training.models.mlp import Perceptrons, Size, Smooth
 from metafarm_training.models.network import Moment
 
 WAVELENGTHS_PER_STEP = 128
-# Training begins on |N − aD|², which has no poles to trap it, and ends on the true error.
-SOFT_START, SOFT_END = 0.3, 1e-7
+# Training is on |N − aD|, which has no poles to trap it, divided by |D| to a power that rises to
+# this. At 1 it would be the true error, where a line that is one width off is best left out.
+FOCUS = 0.5
 
 
 class Rational(Smooth):
@@ -88,10 +89,14 @@ class Rational(Smooth):
         nr, ni, dr, di, rest = self._polynomials(inputs, at)
         real, imaginary, powers = targets[..., at].split([count, count, len(self._rest)], dim=1)
         size = dr * dr + di * di
-        soft = SOFT_START * (SOFT_END / SOFT_START) ** moment.progress
-        soft_size = (size + soft * size.mean(dim=-1, keepdim=True))[:, :, 0]
+        # The scale of N and D is free. Dividing by a geometric mean keeps D from using that to
+        # vanish wherever the spectrum is hard.
+        logarithm = (size[:, :, 0] + 1e-12).log()
+        weight = torch.lerp(
+            logarithm.mean(dim=-1, keepdim=True), logarithm, FOCUS * moment.progress
+        ).exp()
         along = torch.addcmul(torch.addcmul(nr, real, dr, value=-1), imaginary, di)
         across = torch.addcmul(torch.addcmul(ni, real, di, value=-1), imaginary, dr, value=-1)
-        waves = (along.square() + across.square()).sum(dim=2) / soft_size
-        others = torch.addcmul(rest, powers, size, value=-1).square().sum(dim=2) / soft_size**2
+        waves = (along.square() + across.square()).sum(dim=2) / weight
+        others = torch.addcmul(rest, powers, size, value=-1).square().sum(dim=2) / weight**2
         return (waves + others + 1e-12).sqrt()

@@ -3,6 +3,8 @@
 Each site answers the waves that reach it through a matrix T, which depends on its own parameters
 alone. One convolution G carries the answers to its neighbours, and a few rounds of
 a = T (incident + G a) settle the array. Every round shares T and G, so there is little to learn.
+Moving or turning a shape within its site only changes the basis: T = Sᵀ T₀ S, where S depends on
+such parameters and T₀ on the rest.
 
 The channels are sorted by how they behave under the site's mirrors and turns, and every weight is
 averaged over those. So the symmetry is exact, and one polarisation teaches the other.
@@ -14,7 +16,7 @@ from pydantic import Field
 from scipy.linalg import block_diag
 from torch import Tensor, nn
 
-from metafarm.arrays import Real
+from metafarm.arrays import Flags, Real
 from metafarm.scene.shapes import Spec
 from metafarm.study import Study
 from metafarm.study.outputs import AXES
@@ -34,6 +36,7 @@ class Scattering(SiteNetwork):
         coupling: int = Field(2, ge=1, le=8)  # sites that one round reaches
         readout: int = Field(4, ge=0, le=8)
         features: int = Field(12, ge=2, le=64)  # functions of the parameters that make up T
+        placing: int = Field(4, ge=1, le=64)  # and those that make up S
 
     ensemble, pointwise = True, False
     tile = 128
@@ -42,18 +45,16 @@ class Scattering(SiteNetwork):
     def __init__(self, settings: Settings, study: Study, members: int) -> None:
         super().__init__(settings, study, members)
         matrices = np.array([matrix for matrix, _ in self.symmetries], float)
+        self.constant("matrices", matrices)
+        self.constant("actions", np.array([_action(matrix, settings) for matrix in matrices]))
         # Scaled parameters are centred, so reversing one changes its sign.
         moves = np.array(
             [np.diag(1 - 2 * m.reverse) @ np.eye(len(m.order))[m.order] for _, m in self.symmetries]
         )
-        distinct, move_of = np.unique(moves, axis=0, return_inverse=True)
-        self.constant("moves", distinct)
-        self.constant("groups", np.eye(len(distinct))[move_of.ravel()])
-        self.constant("matrices", matrices)
-        self.constant("actions", np.array([_action(matrix, settings) for matrix in matrices]))
+        places = np.any([move.reverse for _, move in self.symmetries], axis=0)
         self.register_buffer("grown", torch.ones(()))
         count = members * len(study.light.wavelengths)
-        self.solvers = nn.ModuleList(_Solver(settings, self.site.space.size) for _ in range(count))
+        self.solvers = nn.ModuleList(_Solver(settings, moves, places) for _ in range(count))
 
     @property
     def reach(self) -> int:
@@ -71,11 +72,13 @@ class Scattering(SiteNetwork):
             len(self.study.light.wavelengths),
             min(int(self.grown), self.settings.rounds),
         )
-        images = self.scaled(sites)[..., None, None, :] @ self.get_buffer("moves").mT
-        symmetry = tuple(map(self.get_buffer, ("matrices", "actions", "groups")))
+        scaled, symmetry = (
+            self.scaled(sites),
+            (self.get_buffer("matrices"), self.get_buffer("actions")),
+        )
         sources = [AXES.index(source) for source in self.sources]
         solvers = self.solvers[member * count : (member + 1) * count]
-        found = [solve(images[..., 0, :], symmetry, sources, rounds, periodic) for solve in solvers]
+        found = [solve(scaled, symmetry, sources, rounds, periodic) for solve in solvers]
         field = torch.stack(found).permute(2, 1, 5, 0, 3, 4)
         if periodic:
             return field
@@ -90,16 +93,48 @@ def _action(matrix: Real, settings: Scattering.Settings) -> Real:
     return block_diag(*[matrix] * settings.dipoles, np.diag(signs))
 
 
+class _Matrices(nn.Module):
+    """A complex matrix for each site, that turns with the site. It depends on some parameters."""
+
+    moves: Tensor
+    groups: Tensor
+
+    def __init__(self, moves: Real, used: Flags, features: int, size: int, scale: float) -> None:
+        super().__init__()
+        # Symmetries that change the parameters alike share one pass through the perceptron.
+        distinct, group_of = np.unique(moves[:, used], axis=0, return_inverse=True)
+        groups = np.eye(len(distinct))[group_of.ravel()] / len(moves)
+        for name, array in (("moves", distinct), ("groups", groups)):
+            self.register_buffer(name, torch.tensor(array, dtype=torch.float32), persistent=False)
+        self.features = Perceptrons(1, max(1, int(used.sum())), Size(width=32, depth=2), features)
+        with torch.no_grad():
+            self.features.layers[-1] *= 100
+        self.weights = nn.Parameter(scale * torch.randn(features + 1, 2 * size * size))
+
+    def forward(self, sites: Tensor, actions: Tensor) -> Tensor:
+        images = torch.einsum("np,mqp->nmq", sites, self.moves).flatten(0, 1)
+        features = self.features(images if images.shape[1] else images.new_zeros(len(images), 1))[0]
+        features = nn.functional.pad(features, (0, 1), value=1).view(len(sites), -1)
+        size = actions.shape[1]
+        turned = (
+            actions.mT[:, None, None]
+            @ self.weights.view(-1, 2, size, size)
+            @ actions[:, None, None]
+        )
+        summed = torch.einsum("gm,gfpab->mfabp", self.groups, turned).flatten(0, 1)
+        return _complex(features @ summed.flatten(1)).view(len(sites), size, size)
+
+
 class _Solver(nn.Module):
     """One member at one wavelength. Complex weights are stored as pairs of reals."""
 
-    def __init__(self, settings: Scattering.Settings, parameters: int) -> None:
+    def __init__(self, settings: Scattering.Settings, moves: Real, places: Flags) -> None:
         super().__init__()
         self.size = size = 2 * settings.dipoles + 4 * settings.others
-        self.features = Perceptrons(1, parameters, Size(width=32, depth=2), settings.features)
-        with torch.no_grad():
-            self.features.layers[-1] *= 100
-        self.answer = nn.Parameter(0.03 * torch.randn(settings.features + 1, 2 * size * size))
+        self.shape = _Matrices(moves, ~places, settings.features, size, 0.03)
+        self.place = (
+            _Matrices(moves, places, settings.placing, size, 0.01) if places.any() else None
+        )
         self.carry = nn.Parameter(
             0.05 * torch.randn((2 * settings.coupling + 1) ** 2, 2 * size * size)
         )
@@ -110,16 +145,16 @@ class _Solver(nn.Module):
 
     def forward(
         self,
-        images: Tensor,
+        sites: Tensor,
         symmetry: tuple[Tensor, ...],
         sources: list[int],
         rounds: int,
         periodic: bool,
     ) -> Tensor:
-        """[array, y, x, move, parameter] in; complex [source, array, y, x, component] out."""
-        matrices, actions, groups = symmetry
-        shape = images.shape[:3]
-        answers = self._answers(images.flatten(0, 2), actions, groups)
+        """[array, y, x, parameter] in; complex [source, array, y, x, component] out."""
+        matrices, actions = symmetry
+        shape = sites.shape[:3]
+        answers = self._answers(sites.flatten(0, 2), actions)
         carry = _kernel(self.carry, matrices, actions, actions)
         incident = torch.stack([answers[:, 2 * source] for source in sources])
         amplitudes, change = incident, torch.zeros_like(_complex(incident))
@@ -141,15 +176,15 @@ class _Solver(nn.Module):
         offset = torch.complex(*direct).T[sources, None, None, None]
         return _complex(field.contiguous()).unflatten(0, (len(sources), -1)) + offset
 
-    def _answers(self, images: Tensor, actions: Tensor, groups: Tensor) -> Tensor:
+    def _answers(self, sites: Tensor, actions: Tensor) -> Tensor:
         """Each site's T, as a real matrix that acts on rows of (re, im) pairs."""
-        features = self.features(images.flatten(0, 1))[0]
-        features = nn.functional.pad(features, (0, 1), value=1).view(len(images), -1)
-        weights = self.answer.view(-1, 2, self.size, self.size)
-        weights = weights + weights.mT  # reciprocity
-        turned = actions.mT[:, None, None] @ weights @ actions[:, None, None]
-        summed = torch.einsum("gm,gfpab->mfpab", groups / len(groups), turned).flatten(0, 1)
-        return (features @ _real_form(summed).mT.flatten(1)).view(len(images), 2 * self.size, -1)
+        answers = self.shape(sites, actions)
+        answers = answers + answers.mT  # reciprocity
+        if self.place:
+            shift = self.place(sites, actions) + torch.eye(self.size, device=sites.device)
+            answers = shift.mT @ answers @ shift
+        pairs = torch.view_as_real(torch.stack([answers, 1j * answers], dim=2))
+        return pairs.view(len(sites), 2 * self.size, -1)
 
 
 def _complex(pairs: Tensor) -> Tensor:

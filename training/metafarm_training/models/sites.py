@@ -78,7 +78,7 @@ class SiteNetwork(Network):
                 raise self.study.refusal(f"{source} light does not follow from its symmetry")
             transposed = moved(self.site, swap, sites).transpose(0, 1)
             return self.surface(transposed, self.sources[0], member).flip(0).mT
-        at, (ny, nx) = self.sources.index(source), sites.shape[:2]  # type: ignore[arg-type]
+        at, (ny, nx) = self.sources.index(source), sites.shape[:2]
         if max(nx, ny) <= self.tile:
             return self.fields(sites[None], member)[0, at]
 

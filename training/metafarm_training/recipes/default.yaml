@@ -12,7 +12,14 @@ resonant:
   members: 3
   model: {architecture: rational, width: 64, depth: 4, terms: 12}
   stages:
-    - {<<: *stage, batch: 64, epochs: 50, weight_decay: 0, loss: huber, delta: 0.03}
+    - {<<: *stage, batch: 64, epochs: 50, weight_decay: 0, loss: huber, delta: 0.003}
+
+# A few wavelengths say little of each other, so the network must find the resonances by itself.
+narrowband:
+  members: 3
+  model: {architecture: rational, width: 96, depth: 4, sharpness: 3}
+  stages:
+    - {<<: *stage, batch: 256, epochs: 500, learning_rate: 0.007, weight_decay: 0, loss: huber, delta: 0.003}
 
 macrocell:
   members: 2

@@ -14,5 +14,5 @@ resnet50: {<<: *damr, model: {architecture: sequence, encoder: resnet50}}
 multi-scale: {<<: *damr, model: {architecture: sequence, encoder: multi-scale}}
 
 # Ours, for the same task, and from the two phases that a designer has.
-search: {base: default/resonant, inverse: {phases: [t_rl]}}
-two-phases: {base: default/resonant, inverse: {phases: [t_rl], at: [8.6, 13.6]}}
+search: {base: default, inverse: {phases: [t_rl]}}
+two-phases: {base: default, inverse: {phases: [t_rl], at: [8.6, 13.6]}}

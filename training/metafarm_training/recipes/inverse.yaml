@@ -1,4 +1,5 @@
 # `--recipe inverse`: the default surrogate, searched for the structure with all the wanted spectra.
 broadband: {base: default/broadband, inverse: {}}
 resonant: {base: default/resonant, inverse: {}}
+narrowband: {base: default/narrowband, inverse: {}}
 macrocell: {base: default/macrocell, inverse: {}}

@@ -14,4 +14,4 @@ tandem-582: {<<: *tandem, inverse: {phases: [t_xx, t_yy], at: [582]}}
 tandem-682: {<<: *tandem, inverse: {phases: [t_xx, t_yy], at: [682]}}
 
 # Ours, for the same task.
-search-632: {base: default/resonant, inverse: {phases: [t_xx, t_yy], at: [632]}}
+search-632: {base: default, inverse: {phases: [t_xx, t_yy], at: [632]}}

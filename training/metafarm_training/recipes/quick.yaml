@@ -5,10 +5,12 @@ broadband:
   model: {architecture: mlp, width: 32, depth: 2, components: 24}
   stages: [&stage {optimizer: soap, steps: 500, batch: 64, learning_rate: 0.02}]
 
-resonant:
+resonant: &resonant
   members: 3
   model: {architecture: rational, width: 32, depth: 3, terms: 8}
-  stages: [{<<: *stage, batch: 32, loss: huber, delta: 0.03}]
+  stages: [{<<: *stage, batch: 32, loss: huber, delta: 0.003}]
+
+narrowband: *resonant
 
 macrocell:
   members: 2

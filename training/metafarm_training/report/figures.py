@@ -51,7 +51,7 @@ def learning_curves(curves: Mapping[str, list[list[dict[str, Any]]]], output: st
 def sampled(study: Study, rounds: list[dict[str, Any]]) -> Figure:
     """Each round's points, over pairs of parameters. An array parameter shows its mean."""
     space = study.space
-    pairs = list(combinations(space.parameters, 2))[:6] or [(next(iter(space.parameters)), None)]
+    pairs = list(combinations(space.parameters, 2))[:6] or [(next(iter(space.parameters)), "")]
     figure, panels = new_figure(len(pairs), columns=min(3, len(pairs)))
     for number, entry in enumerate(rounds, 1):
         points = np.reshape(entry["points"], (-1, space.size))

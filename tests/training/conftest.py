@@ -1,0 +1,34 @@
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from metafarm import load_model
+
+GALLERY = Path(__file__).parents[2] / "gallery"
+
+
+@pytest.fixture(scope="session")
+def gallery():
+    return GALLERY
+
+
+@pytest.fixture(scope="session")
+def model_of():
+    return cache(lambda study: load_model(GALLERY / study / "model"))
+
+
+@pytest.fixture
+def no_ray(monkeypatch):
+    """The solvers and the training loop are the real ones, but run in this process."""
+    from contextlib import nullcontext
+
+    from metafarm import jobs
+    from metafarm_training import training
+
+    monkeypatch.setattr("metafarm.fleet.Fleet", lambda **_: jobs.in_process)
+    for module in ("metafarm.fleet", "metafarm_training.design.best"):
+        monkeypatch.setattr(f"{module}.connect", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(
+        "metafarm_training.distributed.training_group", lambda *_: nullcontext(training.in_process)
+    )

@@ -1,0 +1,167 @@
+"""Macrocell networks, inverse models and devices, from the gallery's models."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+import torch
+
+import metafarm
+from metafarm import circular, load_study, solve
+from metafarm.errors import InputError
+from metafarm.points import read_points
+from metafarm.storage import Folder
+from metafarm.study.sampling import sample
+from metafarm_training.devices.descent import predicted
+from metafarm_training.inverse import Inverse
+from metafarm_training.recipe import load_recipe
+from metafarm_training.responses import Response
+from metafarm_training.training import in_process, open_examples, train_on
+
+pytestmark = pytest.mark.usefixtures("no_ray")
+
+
+def random_sites(network, ny, nx):
+    return sample(network.site.space, nx * ny, "random", 4).reshape(ny, nx, -1)
+
+
+def test_tiles_give_the_field_and_the_gradient_of_one_pass(model_of, monkeypatch):
+    network = model_of("macrocell-position").network
+    sites, found = torch.tensor(random_sites(network, 13, 18), dtype=torch.float32), []
+    for tile in (128, 10):
+        monkeypatch.setattr(network, "tile", tile)
+        field = network.surface(own := sites.clone().requires_grad_(), "y", 0)
+        field.real.square().sum().backward()
+        found.append((field.detach(), own.grad))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+
+
+def test_a_mirrored_or_shifted_array_gives_the_mirrored_or_shifted_field(model_of):
+    network = model_of("macrocell-position").network
+    sites = random_sites(network, 6, 7)
+    field = predicted(network, sites, "x")
+    mirrored = predicted(network, sites[:, ::-1] * [1, -1, 1], "x")
+    np.testing.assert_allclose(mirrored[:, :, ::-1] * [[[1]], [[-1]]], field, atol=1e-5)
+    shifted = predicted(network, np.roll(sites, (2, 3), (0, 1)), "x")
+    np.testing.assert_allclose(shifted, np.roll(field, (2, 3), (1, 2)), atol=1e-5)
+
+
+def test_y_light_from_symmetry_is_what_the_solver_finds(model_of):
+    """On 5 x 5 sites, which the network never saw."""
+    network = model_of("macrocell-position").network
+    sites, study = random_sites(network, 5, 5), load_study("macrocell-position").resized(5, 5)
+    study = study.varied(light=study.spec.light.model_dump() | {"polarizations": ["y"]})
+    at = dict(zip(study.spec.parameters, np.moveaxis(sites, -1, 0), strict=True))
+    truth = solve(study, at, accuracy="draft").scattering["y"].field[0]
+    right, wrong = predicted(network, sites, "y"), predicted(network, sites, "x")[::-1]
+    assert abs(right - truth)[1].mean() < 0.6 * abs(wrong - truth)[1].mean()
+
+
+def test_the_model_beats_the_local_approximation(gallery, tmp_path):
+    metafarm.simulate("macrocell-diameter", tmp_path, samples=1, seed=99, accuracy="draft")
+    found = metafarm.evaluate(gallery / "macrocell-diameter" / "model", tmp_path)["tables"]["field"]
+    assert found["model"]["part_mae"] < 0.05
+    assert found["model"]["part_mae"] < found["model"]["complex_mae"]
+    assert found["local approximation"]["complex_mae"] > 0.4
+
+
+def test_a_hologram_loses_its_zero_order_and_can_be_made(gallery, tmp_path):
+    models = {f"{n}s": gallery / f"macrocell-{n}" / "model" for n in ("diameter", "position")}
+    options = {"size": 24, "iterations": 25, "check": False, "errors": [10], "gap": 90}
+    found = metafarm.design_hologram("text:F", tmp_path, **models, **options)
+    for light in "xy":
+        before, after = (found["figures"][f"surrogate, {light}, {w}"] for w in ("before", "after"))
+        assert after["zero_order_left"] < 0.1
+        assert all(after[key] > before[key] for key in ("efficiency", "correlation"))
+    assert found["sensitivity"]["+10"]["zero_order_share"] > after["zero_order_share"]
+    layout = pd.read_parquet(tmp_path / "layout.parquet")
+    size, dx, dy = (np.concatenate(layout[name]) for name in ("diameter", "dx", "dy"))
+    assert set(size) == set(load_study("macrocell-position").spec.parameters["diameter"].values)
+    assert set(dx) | set(dy) == set(range(-36, 37, 9))
+    centres = np.column_stack([layout["site_x"] + dx, layout["site_y"] + dy])
+    gaps = np.linalg.norm(centres[:, None] - centres, axis=2) - (size[:, None] + size) / 2
+    assert 90 <= found["smallest_gap"] + 1e-6 <= gaps[~np.eye(len(size), dtype=bool)].min() + 0.2
+    study = load_study("macrocell-position")
+    windows, _ = read_points(study, tmp_path / "candidates-positions.parquet")
+    study.space.check(windows, "")
+    assert len(windows) == 256
+
+
+def test_a_deflector_gains_by_full_wave_simulation(gallery, tmp_path):
+    diameters = gallery / "macrocell-diameter" / "model"
+    found = metafarm.design_deflector(tmp_path, sites=4, diameters=diameters, errors=[])["figures"]
+    before, after = (found[f"full-wave, x, {when}"] for when in ("before", "after"))
+    assert after["efficiency"] >= before["efficiency"] > 0.5
+    assert 0.7 < before["transmittance"] < 1
+
+
+def test_a_small_lens_focuses_each_hand_where_it_should(gallery, tmp_path):
+    options = {"kind": "bifocal", "diameter": 8000, "focal_length": 6000, "check": False}
+    found = metafarm.design_metalens(gallery / "nanofin" / "model", tmp_path, **options)["figures"]
+    for hand, x in (("left", 1500), ("right", -1500)):
+        focus = found[f"surrogate, 632 {hand}"]
+        assert (focus["x"], focus["y"], focus["z"]) == pytest.approx((x, 0, 6000), abs=100)
+        assert focus["crosstalk"] < 0.1
+    for _, row in pd.read_parquet(tmp_path / "layout.parquet").iterrows():
+        fin = shapely.box(-row.length / 2, -row.width / 2, row.length / 2, row.width / 2)
+        assert max(shapely.affinity.rotate(fin, row.site_turn).bounds) < 181
+
+
+def test_the_solver_agrees_on_a_tiny_lens(gallery, tmp_path):
+    options = {"diameter": 2400, "focal_length": 1500, "wavelengths": [682]}
+    found = metafarm.design_metalens(gallery / "nanofin" / "model", tmp_path, **options)["figures"]
+    assert found["full-wave, 682 x"]["z"] == pytest.approx(found["surrogate, 682 x"]["z"], rel=0.15)
+    assert 0.3 < found["full-wave, 682 x"]["efficiency"] < 1
+
+
+def test_the_dual_band_cell_turns_each_phase_with_its_own_slots(model_of):
+    jones = solve("dual-band", {"theta1": 0, "theta2": 90}, accuracy="draft").jones()
+    t = circular(jones, incoming=-1, outgoing=-1)[[26, 76], 1, 0]
+    assert (abs(t) > 0.42).all()
+    model = model_of("dual-band")
+    values = torch.tensor(model.evaluate(np.array([[0, 90], [30, 90], [0, 135.0]]))[0])
+    phases = Response(phases=("t_rl",), at=(8.6, 13.6)).read(model.study, values)[:, 0].numpy()
+    turns = np.angle(np.exp(1j * (phases - np.angle(t))), deg=True)
+    assert turns[0] == pytest.approx([0, 0], abs=1.5)
+    assert abs(turns[1:]).ravel() == pytest.approx([60, 0, 0, 90], abs=25)
+
+
+def test_two_pictures_come_from_the_wanted_phases_alone(gallery, tmp_path):
+    model = gallery / "dual-band" / "model"
+    found = metafarm.design_dual_band(model, ["text:V", "text:L"], tmp_path, levels=2)
+    for frequency in ("8.6", "13.6"):
+        assert found["phases"][frequency]["mean_error_deg"] < 1.5
+        assert found["figures"][f"{frequency}: designed against exact"]["psnr_db"] > 41
+        assert found["figures"][f"{frequency}: designed against target"]["correlation"] > 0.4
+
+
+def test_inverse_models_propose_only_what_can_be_built(gallery, tmp_path):
+    examples = open_examples(gallery / "pillar" / "dataset").take(slice(40))
+    tandem = load_recipe("nanofin", examples.study).scaled(0.002)
+    tandem = tandem.model_copy(update={"inverse": Response(phases=("t_xx", "t_yy"), at=(1300,))})
+    model = train_on(examples, Folder.at(tmp_path / "model"), tandem, 0, in_process)
+    wanted = np.random.default_rng(0).uniform(-np.pi, np.pi, (200, 2, 1))
+    examples.study.space.check(model.propose(wanted), "")
+
+    rows = "\n".join(f"{a};{b}" for a, b in np.degrees(wanted[:3, :, 0]))
+    (tmp_path / "w.csv").write_text(f"T_xx (deg);t_yy@1300 (deg)\n{rows}")
+    table = metafarm.invert(tmp_path / "model", tmp_path / "w.csv", tmp_path / "found.parquet")
+    np.testing.assert_allclose(table.to_pandas(), model.propose(wanted[:3]), rtol=1e-4)
+    (tmp_path / "w.csv").write_text(f"t_xx;t_yy\n{rows}")
+    with pytest.raises(InputError, match=r"\(deg\)"):
+        metafarm.invert(model, tmp_path / "w.csv")
+    with pytest.raises(InputError, match="predicts no spectra"):
+        metafarm.predict(model, {"kind": [0]}, tmp_path / "p.parquet")
+
+
+def test_a_search_reads_angles_across_their_wrap(model_of):
+    from dataclasses import replace
+
+    surrogate = model_of("dual-band")
+    recipe = surrogate.recipe.model_copy(update={"inverse": Response(phases=("t_rl",))})
+    model, truth = (
+        replace(surrogate, recipe=recipe).as_kind(Inverse),
+        np.array([[179.9, 0.1], [40, 77]]),
+    )
+    found = model.propose(model.read(surrogate.evaluate(truth)[0]).numpy())
+    assert model.parameter_errors(found, truth).max() < 0.02
