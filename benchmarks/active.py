@@ -19,9 +19,9 @@ from metafarm.plots import png
 from metafarm.replay import Replay
 from metafarm.storage import Folder
 from metafarm.study.sampling import sample
+from metafarm_training.active import rounds
 from metafarm_training.active.campaign import Options, make_plan
 from metafarm_training.active.record import RECORD, Record
-from metafarm_training.active.rounds import run_round
 from metafarm_training.report.figures import learning_curves
 from metafarm_training.report.page import compare_curves
 from metafarm_training.training import in_process
@@ -49,7 +49,7 @@ def curve(given, strategy, seed, drafts=0):
         Record(strategy, seed, len(test.points())).save(folder)
     record = Record.load(folder)
     while not plan.limits.reached(record):
-        record = run_round(plan, in_process)
+        record = rounds.run_round(plan, in_process)
     return record.curve(given.output or study.main_output)
 
 
@@ -58,15 +58,18 @@ if __name__ == "__main__":
     for name in ("pool", "test", "out"):
         parser.add_argument(name)
     parser.add_argument("--budget", type=int, required=True)
-    parser.add_argument("--strategies", nargs="+", default=["sobol", "variance", "lcmd", "top"])
+    parser.add_argument(
+        "--strategies", nargs="+", default=["sobol", "variance", "lcmd", "farthest", "top"]
+    )
     parser.add_argument("--drafts", nargs=2, help="a pool of drafts, and how many for each run")
     parser.add_argument("--fewer", type=int, default=8, help="accurate runs, with drafts")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--effort", type=float, default=0.4)
+    parser.add_argument("--effort", type=float, default=0.25)
     parser.add_argument("--output")
     given = parser.parse_args()
     torch.set_num_threads(1)
+    rounds.WARM_EFFORT = 1  # or the last round of a curve would be trained longer than the others
     seeds = range(given.seeds)
     curves = {name: [curve(given, name, seed) for seed in seeds] for name in given.strategies}
     if given.drafts:

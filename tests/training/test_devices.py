@@ -108,7 +108,7 @@ def test_a_small_lens_focuses_each_hand_where_it_should(gallery, tmp_path):
 
 
 def test_the_solver_agrees_on_a_tiny_lens(gallery, tmp_path):
-    options = {"diameter": 2400, "focal_length": 1500, "wavelengths": [682]}
+    options = {"diameter": 2400, "focal_length": 1500, "wavelengths": [682], "corrections": 0}
     found = metafarm.design_metalens(gallery / "nanofin" / "model", tmp_path, **options)["figures"]
     assert found["full-wave, 682 x"]["z"] == pytest.approx(found["surrogate, 682 x"]["z"], rel=0.15)
     assert 0.3 < found["full-wave, 682 x"]["efficiency"] < 1

@@ -11,10 +11,10 @@ from metafarm.errors import InputError
 from metafarm.storage import Folder
 from metafarm_training.devices.farfield import FarField
 from metafarm_training.devices.fins import turned
+from metafarm_training.devices.foci import lens_phase, measure_focus
 from metafarm_training.devices.fullwave import exit_field
 from metafarm_training.devices.images import likeness, read_target
 from metafarm_training.devices.layout import Layout, site_centers
-from metafarm_training.devices.lenses import lens_phase, measure_focus
 from metafarm_training.devices.optics import Beam, Waves
 
 

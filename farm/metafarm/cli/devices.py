@@ -105,6 +105,7 @@ def metalens(
     ] = None,
     sweep: Annotated[list[float] | None, typer.Option(help="A wavelength to show it at.")] = None,
     check: CheckOption = None,
+    corrections: Annotated[int, typer.Option(min=0, help="Of the focus, each simulated.")] = 2,
     solver: SolverOption = "yee",
     accuracy: AccuracyOption = "draft",
     address: AddressOption = None,

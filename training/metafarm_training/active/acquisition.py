@@ -38,7 +38,7 @@ class Chooser:
 
     study: Study
     twins: list[Twin]
-    strategy: Strategy
+    strategy: str
     seed: int
     reserved: Real
     candidates: Real | None = None
@@ -47,6 +47,23 @@ class Chooser:
     def plain_share(self, count: int) -> int:
         """How much of a batch does not wait for the model."""
         return count if self.strategy in ("sobol", "random") else round(SOBOL_SHARE * count)
+
+    def batch(
+        self,
+        count: int,
+        first: Real,
+        tried: Real,
+        model: Surrogate | None,
+        costs: tuple[Real, Real] | None,
+    ) -> Real:
+        """Up to `count` points, beginning with `first`, which came from `plain`."""
+        plain = self.plain_share(count) if model and len(tried) else count
+        more = self.plain(max(0, plain - len(first)), np.vstack([tried, first]))
+        points = np.vstack([first, more])[:count]
+        if not model or plain == count:
+            return points
+        known = np.vstack([tried, points])
+        return np.vstack([points, self.guided(count - len(points), known, model, costs)])
 
     def plain(self, count: int, tried: Real) -> Real:
         """The next points of the space-filling sequence. `tried` ones were simulated, or failed."""

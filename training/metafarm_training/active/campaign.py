@@ -17,10 +17,9 @@ from metafarm.simulation import StudySource, choose_solver, on_fleet
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder, Location
 from metafarm.study import Study, load_study
-from metafarm.study.sampling import sample
 from metafarm_training.active.acquisition import Strategy
+from metafarm_training.active.plan import Limits, Plan
 from metafarm_training.active.record import RECORD, Record
-from metafarm_training.active.rounds import TEST_SEED, Limits, Plan
 from metafarm_training.design.objectives import Broadband, Measure, spectrum_named
 from metafarm_training.loading import kind_of, load_surrogate
 from metafarm_training.recipe import RecipeSource, load_recipe
@@ -134,7 +133,7 @@ def _run(
 
             stack.enter_context(connect(options.address, cpus=options.workers))
             if root not in trials and not options.test:  # the trials share one test set
-                plan.simulate(sample(study.space, size, "lhs", TEST_SEED), "test")
+                plan.simulate(plan.test_points(size), "test")
                 sources["test"] = open_dataset(root / "test")
             for own in pending.values():
                 for name, source in sources.items():

@@ -11,7 +11,8 @@ from ray import tune
 from metafarm.errors import MetafarmError
 from metafarm.fleet.cluster import possible_nodes
 from metafarm.storage import Folder
-from metafarm_training.active.rounds import Plan, run_round
+from metafarm_training.active.plan import Plan
+from metafarm_training.active.rounds import run_round
 from metafarm_training.distributed import has_gpus, training_group
 from metafarm_training.experiments import run_trials
 from metafarm_training.training import Fitter, on_ray_train

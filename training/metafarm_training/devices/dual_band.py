@@ -18,10 +18,10 @@ from metafarm.study.spec import MAX_SITES
 from metafarm.tables import NANOMETRES
 from metafarm_training.design.checks import simulate_again
 from metafarm_training.devices.fins import jones
+from metafarm_training.devices.foci import incident
 from metafarm_training.devices.fullwave import exit_field, exit_wavelengths
 from metafarm_training.devices.images import likeness, read_target
 from metafarm_training.devices.layout import Layout
-from metafarm_training.devices.lenses import incident
 from metafarm_training.devices.optics import Beam, Waves, retrieve_phase
 from metafarm_training.devices.results import device_folder, picture_grid
 from metafarm_training.inverse import Inverse

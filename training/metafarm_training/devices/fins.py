@@ -83,10 +83,13 @@ class Library:
         x, y = self._own_extents[:, [0, 90]].max(axis=0) * (1 + 1e-3)
         return (extents <= x) & (np.roll(extents, -90, axis=1) <= y)
 
-    def best(self, phases: Real, turns: Real, sample_at: int, *, crossed: bool) -> Real:
-        """The cells that send the most light with these phases, up to one common phase.
+    def best(
+        self, phases: Real, turns: Real, sample_at: int, offset: int | None, *, crossed: bool
+    ) -> tuple[Real, int]:
+        """The cells that send the most light with these phases, and the offset common to all.
 
-        With `crossed`, that is the light that changes hand. Without, it is the mean of x and y.
+        Unless that is given, it is the best one. With `crossed`, the light is that which changes
+        hand; without, it is the mean of x and y.
         """
         t = self._steady[:, sample_at]
         useful = (t[:, 0, 0] + (-1 if crossed else 1) * t[:, 1, 1]) / 2
@@ -98,7 +101,8 @@ class Library:
         table = np.array([np.where(column, scores, -np.inf).argmax(axis=1) for column in fits.T])
         gains = scores[np.arange(PHASES), table]
         shifted = (_level(phases) + np.arange(PHASES)[:, None]) % PHASES
-        return self.points[table[which, shifted[gains[which, shifted].sum(axis=1).argmax()]]]
+        offset = int(gains[which, shifted].sum(axis=1).argmax()) if offset is None else offset
+        return self.points[table[which, shifted[offset]]], offset
 
     def proposed(self, inverse: Inverse, phases: Real, turns: Real, *, crossed: bool) -> Real:
         """What an inverse model gives for the two phases alone, or the nearest cell that fits."""

@@ -1,0 +1,86 @@
+"""What a campaign is to do, and when it is done."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metafarm.arrays import Real
+from metafarm.dataset import open_dataset
+from metafarm.dataset.schema import METADATA, Header
+from metafarm.generate import Progress, find_rows, generate
+from metafarm.jobs import Executor
+from metafarm.storage import Folder
+from metafarm.study.sampling import sample
+from metafarm_training.active.record import Record
+from metafarm_training.design.objectives import Objective
+from metafarm_training.recipe import Recipe
+
+TEST_SEED = 1 << 40  # no campaign's own points share this stream, and all share one test set
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A campaign stops at the first of these that it reaches."""
+
+    rows: int | None = None
+    seconds: float | None = None  # of the solver's CPU time, drafts included
+    error: float | None = None  # the validation MSE
+
+    def reached(self, record: Record) -> bool:
+        if not record.rounds or "rows" not in (last := record.rounds[-1]):
+            return False
+        each = last["solver_cpu_seconds"] / last["rows"]
+        return (
+            last["rows"] >= (self.rows or math.inf)
+            or last["solver_cpu_seconds"] + each > (self.seconds or math.inf)
+            or last["validation_mse"] <= (self.error or -1)
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """
+    Attributes:
+        drafts: Draft runs for each accurate one. They go in a dataset of their own.
+        start: The folder of a model that the first round begins from.
+        overlap: Simulate what does not depend on the next model while that is being trained.
+    """
+
+    folder: Folder
+    header: Header
+    limits: Limits
+    rounds: int
+    recipe: Recipe
+    executor: Executor
+    drafts: int = 0
+    candidates: Real | None = None
+    goal: Objective | None = None
+    start: Folder | None = None
+    overlap: bool = False
+
+    def simulate(self, points: Real, name: str) -> Progress:
+        study, solver = self.header.study, self.header.solver
+        if name == "draft":
+            solver = replace(solver, settings=study.settings("draft"))
+        return generate(study, solver, points, self.folder / name, self.executor)
+
+    def points(self, rows: list[list[float]]) -> Real:
+        return np.array(rows, float).reshape(-1, self.header.study.space.size)
+
+    def stored(self, name: str, without: Real | None = None) -> tuple[Real, Real]:
+        """A dataset's points, and what each cost."""
+        if not (self.folder / name).has(METADATA):
+            return self.points([]), np.empty(0)
+        dataset = open_dataset(self.folder / name)
+        points, seconds = dataset.points(), dataset.table(["cpu_seconds"])[0].to_numpy()
+        kept = slice(None) if without is None else find_rows(points, without) < 0
+        return points[kept], seconds[kept]
+
+    def test_points(self, count: int) -> Real:
+        stored, _ = self.stored("test")
+        return (
+            stored
+            if len(stored) >= count
+            else sample(self.header.study.space, count, "lhs", TEST_SEED)
+        )

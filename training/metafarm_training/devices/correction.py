@@ -1,0 +1,273 @@
+"""Takes a layout of phase levels to one that allows for the coupling between its pillars."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import shapely
+from scipy import fft
+
+from metafarm.arrays import Complex, Real
+from metafarm.dataset.schema import encode, parameter_columns
+from metafarm.errors import InputError
+from metafarm.jobs import in_process
+from metafarm.plots import png
+from metafarm.scene.symmetry import is_copy
+from metafarm.solvers.settings import Accuracy
+from metafarm.storage import Folder, Location
+from metafarm.tables import NANOMETRES
+from metafarm_training.design.checks import simulate_again
+from metafarm_training.devices.descent import descend, predicted, trim_zero_order
+from metafarm_training.devices.farfield import FarField
+from metafarm_training.devices.fullwave import exit_field, exit_wavelengths
+from metafarm_training.devices.layout import Layout
+from metafarm_training.devices.optics import Waves
+from metafarm_training.devices.results import device_folder, picture_grid
+from metafarm_training.loading import load_surrogate
+from metafarm_training.models.sites import SiteNetwork
+
+LEVELS, LIBRARY, CANDIDATES = 8, 29, 256
+CHECKED_UP_TO = 40  # sites on a side
+GAP_NM, ERRORS_NM = 50, (-10, -5, 5, 10)
+SIZE_STRIDE, SHIFT_STRIDE = 0.12, 0.4  # of a range, over the root of the number of iterations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """
+    Attributes:
+        diameters: A model of a macrocell whose sites have one parameter, a size.
+        positions: A model of the same macrocell with listed sizes, and shifts. Without it the
+            pillars stay centred.
+        iterations: Of each stage. By default 100, and fewer on more than 30,000 sites.
+        position_step: By default the study's `step`.
+        gap: The least distance between two pillars. By default 50 nm.
+        errors: Of all sizes at once, for the sensitivity. By default ±5 and ±10 nm.
+        check: Simulate the whole array, before and after. By default, up to 40 sites a side.
+    """
+
+    diameters: Location
+    positions: Location | None = None
+    iterations: int | None = None
+    position_step: float | None = None
+    gap: float | None = None
+    errors: Sequence[float] | None = None
+    check: bool | None = None
+    solver: str = "yee"
+    accuracy: Accuracy = "draft"
+    seed: int = 0
+    watch: Callable[[str], None] = lambda doing: None
+
+
+def _network(model: Location, role: str) -> SiteNetwork:
+    network = load_surrogate(model).network
+    if not isinstance(network, SiteNetwork) or len(network.study.light.wavelengths) > 1:
+        raise InputError(f"--{role} needs a model of a macrocell's fields, at one wavelength.")
+    return network
+
+
+class Designer:
+    def __init__(self, options: Options, size: int) -> None:
+        self.options, self.size = options, size
+        self.sizer = _network(options.diameters, "diameters")
+        self.shifter = _network(options.positions, "positions") if options.positions else None
+        self.last = self.shifter or self.sizer
+        site, final = self.sizer.site, self.last.site
+        self.name, *others = site.spec.parameters
+        listed = final.spec.parameters.get(self.name)
+        if others or not listed or (self.shifter and not (listed.values and final.space.size > 1)):
+            raise InputError(
+                "--diameters must have one parameter, and --positions a list of values for the "
+                "same one, with shifts. See macrocell-diameter and macrocell-position."
+            )
+        self.listed, self.column = listed.values, final.space.slices[self.name].start
+        self.shifts = [at for at in range(final.space.size) if at != self.column]
+        probe = np.full((1, 1, 1), listed.bounds[0])
+        one, other = Layout(site, probe), self._layout(self._widened(probe))
+        if not is_copy(site.scene(probe[0, 0]), final.scene(other.sites[0, 0]), np.eye(2)):
+            raise InputError("The two models are of different pillars, materials or light.")
+        self.nanometre = 1 / NANOMETRES[site.spec.unit]
+        self.waves = Waves(
+            (size, size), one.pitch, exit_wavelengths(one, site.light.wavelengths)[0]
+        )
+        self.iterations = options.iterations or int(np.clip(3e6 / size**2, 12, 100))
+
+    def _widened(self, sizes: Real) -> Real:
+        """Sites of the last model, with these sizes and no shift."""
+        sites = np.zeros((*sizes.shape[:2], self.last.site.space.size))
+        sites[..., self.column] = sizes[..., 0]
+        return sites
+
+    def _layout(self, sites: Real) -> Layout:
+        return Layout(self.last.site, sites)
+
+    def _library(self, folder: Folder) -> Real:
+        """The size for each of the phase levels, from uniform arrays."""
+        site, options = self.sizer.site, self.options
+        low, high = site.space.bounds[:, 0]
+        sizes = np.unique(self.listed or np.linspace(low, high, LIBRARY))
+        found = simulate_again(
+            site,
+            sizes[:, None],
+            folder,
+            options.solver,
+            options.accuracy,
+            label="library",
+            executor=in_process,
+        )
+        axis = self.sizer.sources[0] * 2
+        t = (found[f"field_{axis}_re"] + 1j * found[f"field_{axis}_im"])[:, 0]
+        phases = (
+            np.linspace(0, 2 * np.pi / LEVELS, 16)[:, None] + 2 * np.pi * np.arange(LEVELS) / LEVELS
+        )
+        scores = (t * np.exp(-1j * phases[..., None])).real
+        return sizes[scores[scores.max(axis=2).sum(axis=1).argmax()].argmax(axis=1)]
+
+    def _widths(self, sizes: Real) -> Real:
+        """Each pillar's extent along its wider axis."""
+        distinct, which = np.unique(sizes, return_inverse=True)
+        cells = (self.sizer.site.scene(np.array([size])) for size in distinct)
+        bounds = np.array(
+            [shapely.total_bounds([r.outline for r in cell.regions]) for cell in cells]
+        )
+        return 2 * abs(bounds).max(axis=1)[which].reshape(sizes.shape)
+
+    @cached_property
+    def _gap(self) -> float:
+        return GAP_NM * self.nanometre if self.options.gap is None else self.options.gap
+
+    def _descend(self, stage: str, network: SiteNetwork, *arguments: Any, stride: float) -> Any:
+        def watch(done: int) -> None:
+            self.options.watch(f"optimising {stage}, {done}/{self.iterations}")
+
+        return descend(network, *arguments, iterations=self.iterations, stride=stride, watch=watch)
+
+    def _optimised(
+        self, goal: FarField, first: Real, levels: Real
+    ) -> tuple[Real, Real, dict[str, list[float]]]:
+        bounds, pitch = self.sizer.site.space.bounds, self.waves.step.min()
+        stride = SIZE_STRIDE * np.ptp(bounds)
+        sizes, merits = self._descend(
+            "diameters", self.sizer, goal, first, [0], levels, bounds, stride=stride
+        )
+        sites, history = self._widened(sizes), {"diameters": merits}
+        if self.shifter:
+            shifts = [
+                p for name, p in self.shifter.site.spec.parameters.items() if name != self.name
+            ]
+            farthest = min(min(-p.bounds[0], p.bounds[1]) for p in shifts)
+            step = self.options.position_step or shifts[0].step or self.nanometre
+            # A pillar that keeps half the gap from its site's edges keeps all of it from the next.
+            room = np.minimum(farthest, (pitch - self._widths(sizes) - self._gap) / 2)
+            room = step * np.floor(room / step + 1e-9)
+            places = step * np.arange(-int(farthest / step + 1e-9), int(farthest / step + 1e-9) + 1)
+            arguments = (goal, sites, self.shifts, places, (-room, room))
+            sites, history["positions"] = self._descend(
+                "positions", self.shifter, *arguments, stride=SHIFT_STRIDE * 2 * farthest
+            )
+        self.options.watch("trimming the zero order")
+        moves = (self.shifts, places, (-room, room)) if self.shifter else ([0], levels, bounds)
+        return sizes, trim_zero_order(self.last, sites, *moves), history
+
+    def _smallest_gap(self, sites: Real) -> float:
+        """Between bounding boxes along the rows and columns, so never more than the real one."""
+        half, gaps = self._widths(sites[..., self.column]) / 2, []
+        for axis, pitch in zip((1, 0), self.waves.step, strict=True):
+            shift = sites[..., self.shifts[1 - axis]] if len(self.shifts) == 2 else 0
+            worst = abs(sites[..., self.shifts]).max(axis=-1, initial=0) * (len(self.shifts) != 2)
+            gaps.append(pitch + np.roll(shift - half - worst, -1, axis) - (shift + half + worst))
+        return float(np.min(gaps))
+
+    def _sensitivity(self, goal: FarField, sites: Real, field: Complex) -> dict[str, Any]:
+        """The position model knows only the listed sizes, so the other gives the change."""
+        errors = self.options.errors
+        errors = [e * self.nanometre for e in ERRORS_NM] if errors is None else errors
+        sizes, found = sites[..., [self.column]], {}
+        base = predicted(self.sizer, sizes, "x", [0]) if len(errors) else 0
+        for error in errors:
+            self.options.watch(f"sizes off by {error:+g}")
+            wrong = (sizes + error).clip(*self.sizer.site.space.bounds[:, 0])
+            found[f"{error:+g}"] = goal.figures(
+                goal.powers(field + predicted(self.sizer, wrong, "x", [0]) - base)
+            )
+        return found
+
+    def _simulated(self, sites: Real, folder: Folder) -> Real:
+        options, band = self.options, self.last.study.light.wavelengths
+        layout = self._layout(sites)
+        field = exit_field(
+            layout, band, ("x",), folder, solver=options.solver, accuracy=options.accuracy
+        )
+        orders = fft.fftfreq(self.size, 1 / self.size).round().astype(int)
+        return self.waves.powers(fft.fft2(field[0, 0], norm="forward")[:, orders[:, None], orders])
+
+    def run(self, out: Location, kind: str, goal: FarField, levels: Real) -> dict[str, Any]:
+        options = self.options
+        with device_folder(out, kind) as (folder, record):
+            library = self._library(folder)
+            allowed = np.unique(self.listed or library)
+            if self._widths(allowed).max() + self._gap > self.waves.step.min():
+                raise InputError(f"The widest pillars leave less than a gap of {self._gap:g}.")
+            first = library[levels.astype(int)][..., None]
+            sizes, sites, merits = self._optimised(goal, first, allowed)
+            self._layout(sites).write(folder)
+            layouts = {"before": self._widened(first), "after": sites}
+            powers: dict[str, Real] = {}
+            for when, layout in layouts.items():
+                options.watch(f"predicting the far field {when}")
+                fields = {source: predicted(self.last, layout, source) for source in "xy"}
+                powers |= {f"surrogate, {s}, {when}": goal.powers(f) for s, f in fields.items()}
+            sensitivity = self._sensitivity(goal, sites, fields["x"])
+            if self.size <= CHECKED_UP_TO if options.check is None else options.check:
+                for when, layout in layouts.items():
+                    options.watch(f"simulating the whole array {when}")
+                    powers[f"full-wave, x, {when}"] = self._simulated(layout, folder)
+            figures = {name: goal.figures(powers[name]) for name in sorted(powers, key=_by_source)}
+            for name in (name for name in figures if name.endswith("after")):
+                before = figures[name.replace("after", "before")]["zero_order_share"]
+                figures[name]["zero_order_left"] = figures[name]["zero_order_share"] / before
+            record |= {
+                "sites": self.size,
+                "levels": library.tolist(),
+                "smallest_gap": self._smallest_gap(sites),
+                "figures": figures,
+                "sensitivity": sensitivity,
+                "figure_of_merit": merits,
+            }
+            self._draw(folder, {n: powers[n] for n in figures if ", x, " in n})
+            self._write_candidates(folder, "diameters", self.sizer, sizes)
+            if self.shifter:
+                self._write_candidates(folder, "positions", self.shifter, sites)
+        return record
+
+    def _draw(self, folder: Folder, powers: dict[str, Real]) -> None:
+        x, y = (fft.fftshift(sines).ravel() for sines in self.waves.sines)
+        shown = {name: (x, y, fft.fftshift(values)) for name, values in powers.items()}
+        decades = max(2.5, np.log10(self.size) * 1.7)
+        figure = picture_grid(shown, ("sin θx", "sin θy"), 2, decades=decades, shared=True)
+        folder.write("far-field.png", png(figure))
+
+    def _write_candidates(
+        self, folder: Folder, name: str, network: SiteNetwork, sites: Real
+    ) -> None:
+        """Windows of the design, for `campaign --candidates`."""
+        study = network.study
+        if not all(p.shape for p in study.spec.parameters.values()):
+            return
+        nx, ny = study.spec.cell.array.shape  # type: ignore[union-attr]
+        corners = np.random.default_rng(self.options.seed).permutation(self.size**2)[:CANDIDATES]
+        y, x = (
+            (c[:, None] + np.arange(n)) % self.size
+            for c, n in zip(divmod(corners, self.size), (ny, nx), strict=True)
+        )
+        points = np.moveaxis(sites[y[:, :, None], x[:, None, :]], -1, 1).reshape(len(corners), -1)
+        folder.write(
+            f"candidates-{name}.parquet", encode(pa.table(parameter_columns(study.space, points)))
+        )
+
+
+def _by_source(name: str) -> tuple[bool, str]:
+    return name.startswith("full"), name.rpartition(",")[0]
