@@ -58,9 +58,7 @@ if __name__ == "__main__":
     for name in ("pool", "test", "out"):
         parser.add_argument(name)
     parser.add_argument("--budget", type=int, required=True)
-    parser.add_argument(
-        "--strategies", nargs="+", default=["sobol", "variance", "lcmd", "farthest", "top"]
-    )
+    parser.add_argument("--strategies", nargs="+", default=["sobol", "variance", "lcmd", "top"])
     parser.add_argument("--drafts", nargs=2, help="a pool of drafts, and how many for each run")
     parser.add_argument("--fewer", type=int, default=8, help="accurate runs, with drafts")
     parser.add_argument("--seeds", type=int, default=3)

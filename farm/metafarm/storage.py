@@ -112,7 +112,7 @@ class Folder:
             partial = Path(self.path(f".{name}.{os.getpid()}.tmp"))
             partial.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with partial.open("wb") as file:
+                with partial.open("w+b") as file:
                     yield file
                     file.flush()
                     os.fsync(file.fileno())

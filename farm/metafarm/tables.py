@@ -2,7 +2,8 @@
 
 import csv
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,9 @@ from metafarm.errors import InputError
 
 MAX_BYTES = 256 << 20
 NANOMETRES = {"nm": 1.0, "um": 1e3, "mm": 1e6, "m": 1e9}
+GIGAHERTZ = {"hz": 1e-9, "mhz": 1e-3, "ghz": 1.0, "thz": 1e3}
+RADIANS = {"rad": 1.0, "radians": 1.0} | dict.fromkeys(("deg", "degrees", "°"), np.pi / 180)
+NANOMETRES_TIMES_GHZ = 299_792_458.0
 _UNIT = re.compile(r"(.*?)\s*[(\[]\s*([^()\[\]]*?)\s*[)\]]")
 _MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none"}
 _COMMENT = re.compile(r"\s*#(?!N/A|DIV/0!|[A-Z]+[!?]|#{3,}[,;\t])")  # but not a spreadsheet's error
@@ -55,6 +59,18 @@ class Table:
                 return found[0]
         return None
 
+    def title(self, column: int) -> str:
+        return _split_unit(self.header[column])[0]
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """A name may be given with or without its unit, which stays."""
+        header = []
+        for at, whole in enumerate(self.header):
+            name = (names.get(whole) or names.get(self.title(at))) if whole else None
+            keeps = name and self.unit(at) and not _UNIT.fullmatch(name)
+            header.append(f"{name} ({self.unit(at)})" if keeps else name or whole)
+        return replace(self, header=header)
+
     def unit(self, column: int) -> str | None:
         """The unit in a header such as `length (nm)`."""
         return _split_unit(self.header[column])[1] if self.header else None
@@ -90,6 +106,18 @@ class Table:
             found = f"{text!r} is not a finite number" if text else "a value is missing"
             raise InputError(f"{self.path}, line {line}: {found}.")
         return value
+
+
+def to_wavelengths(path: Path, values: Real, stated: str, unit: str) -> Real:
+    """A file's wavelengths or frequencies, as wavelengths in `unit`."""
+    if stated not in NANOMETRES | GIGAHERTZ or (values <= 0).any():
+        raise InputError(
+            f"{path} needs positive wavelengths in nm, um, mm or m, or frequencies in Hz, MHz, GHz "
+            f"or THz. It has {values.min():g} {stated}."
+        )
+    if stated in GIGAHERTZ:
+        return NANOMETRES_TIMES_GHZ / (values * GIGAHERTZ[stated]) / NANOMETRES[unit]
+    return values * NANOMETRES[stated] / NANOMETRES[unit]
 
 
 def read_table(path: Path) -> Table:

@@ -91,7 +91,7 @@ def test_a_deflector_gains_by_full_wave_simulation(gallery, tmp_path):
     diameters = gallery / "macrocell-diameter" / "model"
     found = metafarm.design_deflector(tmp_path, sites=4, diameters=diameters, errors=[])["figures"]
     before, after = (found[f"full-wave, x, {when}"] for when in ("before", "after"))
-    assert after["efficiency"] >= before["efficiency"] > 0.5
+    assert after["efficiency"] > before["efficiency"] > 0.5
     assert 0.7 < before["transmittance"] < 1
 
 

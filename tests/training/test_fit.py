@@ -70,7 +70,9 @@ def test_early_stopping_keeps_the_best_weights(lines):
 
 def test_soap_goes_further_than_adam_in_the_same_steps(tmp_path):
     def ripple(point):
-        return {"transmittance_x": np.cos(point[0] / 60 + point[1] / np.linspace(50, 90, 9)) ** 2}
+        return {
+            "transmittance_x": np.cos(point[0] / 200 + point[1] / np.linspace(150, 290, 9)) ** 2
+        }
 
     data = write_rows(tmp_path, line_study(9, ["transmittance"]), sample(SPACE, 256), ripple)
     stage = STAGE | {"steps": 400, "batch": 64}

@@ -8,7 +8,15 @@ import pytest
 import torch
 
 from learning import line_of, line_outputs, line_study, train_here, write_rows
-from metafarm import compare, evaluate, find_resonances, load_study, open_dataset
+from metafarm import (
+    compare,
+    evaluate,
+    export_model,
+    find_resonances,
+    load_study,
+    open_dataset,
+    torch_dataset,
+)
 from metafarm.errors import DatasetError, InputError
 from metafarm.generate import find_rows
 from metafarm.study.sampling import grid, sample
@@ -162,3 +170,13 @@ def test_drafts_teach_what_few_accurate_rows_cannot(lines, tmp_path):
         errors[name] = np.mean((model.evaluate(test.points)[0] - test.values) ** 2)
     assert errors["both"] < min(errors["few"], errors["draft"]) / 3
     assert model.header.solver.settings.accuracy == "standard"
+
+
+@pytest.mark.parametrize("study", ["pillar", "macrocell-position"])
+def test_an_exported_model_needs_only_torch(model_of, gallery, study, tmp_path):
+    export_model(model_of(study), tmp_path / "model.pt2")
+    program = torch.export.load(tmp_path / "model.pt2").module()
+    rows = next(iter(torch.utils.data.DataLoader(torch_dataset(gallery / study / "dataset"), 5)))
+    for name, found in program(rows["points"]).items():
+        torch.testing.assert_close(found, model_of(study)(rows["points"])[name])
+        assert (found - rows[name]).abs().mean() < 0.06

@@ -8,6 +8,7 @@ import pyarrow as pa
 from metafarm.dataset.schema import encode, parameter_columns
 from metafarm.errors import InputError
 from metafarm.plots import png
+from metafarm.solvers import solver_names
 from metafarm.storage import Folder, Location
 from metafarm_training.data import Examples
 from metafarm_training.design.checks import simulate_again
@@ -106,9 +107,11 @@ def examine(
     return examine_surrogate(load_surrogate(model), test, output, simulate)
 
 
-def simulator(test: Examples, folder: Folder, address: str | None, job: str) -> Simulate:
+def simulator(test: Examples, folder: Folder, address: str | None, job: str) -> Simulate | None:
     """Simulates as the test rows were, into `folder/checks`."""
     name, accuracy = test.header.solver.name, test.header.solver.settings.accuracy
+    if name not in solver_names():  # the rows were imported
+        return None
     return lambda study, points, label: simulate_again(
         study, points, folder, name, accuracy, address, f"{label}-{job[:6]}"
     )

@@ -12,13 +12,11 @@ from metafarm.dataset.remote import is_url
 from metafarm.dataset.schema import matrix, parameter_columns
 from metafarm.errors import InputError
 from metafarm.storage import S3, Location
-from metafarm.tables import read_table
+from metafarm.tables import RADIANS, read_table
 from metafarm_training.inverse import Inverse
 from metafarm_training.loading import load_inverse
 from metafarm_training.stored import Model
 from metafarm_training.training import write_parquet
-
-ANGLES = {"deg": np.pi / 180, "degrees": np.pi / 180, "°": np.pi / 180, "rad": 1.0, "radians": 1.0}
 
 
 def invert(
@@ -54,8 +52,8 @@ def _read(model: Inverse, source: Location) -> Real:
             at = table.find(f"{name}@{label}", *[name] * (len(labels) == 1))
             if at is None:
                 raise InputError(f"{table.path} has no column named {name}@{label}.")
-            if response.phases and table.unit(at) not in ANGLES:
+            if response.phases and table.unit(at) not in RADIANS:
                 raise InputError(f"{table.path}: head the column `{name}@{label} (deg)`, or (rad).")
             places.append(at)
-            scales.append(ANGLES[str(table.unit(at))] if response.phases else 1.0)
+            scales.append(RADIANS[str(table.unit(at))] if response.phases else 1.0)
     return (table.numbers(places) * scales).reshape(-1, len(names), len(labels))

@@ -1,20 +1,10 @@
-"""Symmetry and passivity, on tensors."""
+"""Keeps predicted spectra passive."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from metafarm.study import Study
 from metafarm.study.outputs import AMPLITUDE_OF, POWERS
-from metafarm.study.twins import Move
-
-
-def moved(study: Study, move: Move, points: Tensor) -> Tensor:
-    """`move.apply`, with gradients."""
-    plain = points.detach().cpu().double().numpy()
-    slope = points.new_tensor(np.where(move.reverse, -1, 1))
-    change = (points - points.detach())[..., move.order.tolist()]
-    return points.new_tensor(move.apply(study, plain)) + slope * change
 
 
 def passive(study: Study, values: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ from metafarm.dataset.schema import list_column, parameter_columns
 from metafarm.points import Points, read_points
 from metafarm.study.twins import Twin
 from metafarm_training.batches import Rows
-from metafarm_training.physics import moved, passive
+from metafarm_training.physics import passive
 from metafarm_training.stored import Model
 
 CHUNK_VALUES = 8_000_000
@@ -26,7 +26,9 @@ class Surrogate(Model):
         """[opinion, row, value]: each member's, of the structure and of each copy of it."""
         study, opinions = self.study, [self.network(points)]
         for twin in self.twins if self.recipe.symmetry == "exact" else ():
-            opinions.append(self._from_twin(twin, self.network(moved(study, twin, points))))
+            opinions.append(
+                self._from_twin(twin, self.network(twin.formula(study, points, points.new_tensor)))
+            )
         return torch.cat(opinions)
 
     def _from_twin(self, twin: Twin, values: Tensor) -> Tensor:

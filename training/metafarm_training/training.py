@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 
 from metafarm.arrays import Real
 from metafarm.dataset import open_dataset
-from metafarm.dataset.schema import METADATA as DATASET_METADATA
 from metafarm.dataset.schema import PARQUET, differences, digest
 from metafarm.errors import DatasetError, InputError
+from metafarm.exchange.exporting import export_folder
 from metafarm.locks import exclusive
 from metafarm.points import Points
 from metafarm.storage import Folder, Location
@@ -217,9 +217,7 @@ def write_parquet(parts: Iterator[pa.Table], out: Path, source: object) -> int:
         raise InputError(f"Results are written as Parquet. Name the file {out.stem}.parquet.")
     if isinstance(source, str | PathLike) and out.resolve() == Path(source).resolve():
         raise InputError(f"{out} holds the points. Write the results to another file.")
-    folder = Folder.at(out.parent)
-    if folder.has(DATASET_METADATA):
-        raise InputError(f"{folder} is a dataset, and {out.name} would be read as its rows.")
+    folder = export_folder(out)
     first = next(parts)
     with folder.create(out.name) as file, pq.ParquetWriter(file, first.schema, **PARQUET) as writer:
         writer.write_table(first)

@@ -70,7 +70,7 @@ def campaign(
         name: value for name, value in locals().items() if name not in (*own, "own")
     }
     loaded = metafarm.load_study(study)  # a bad file is refused before torch and Ray are imported
-    strategies = list(dict.fromkeys(strategy or ["active"]))
+    strategies: Any = list(dict.fromkeys(strategy or ["active"]))
     with progress_bar() as bar:
         options["watch"] = _CampaignBar(bar)
         if len(strategies) * seeds > 1:

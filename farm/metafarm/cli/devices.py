@@ -76,7 +76,7 @@ def deflector(
     out: OutOption = "deflector",
     diameters: DiametersOption = DIAMETERS,
     positions: PositionsOption = POSITIONS,
-    sites: Annotated[int, typer.Option(help="Pillars in one period.")] = 8,
+    sites: Annotated[int, typer.Option(help="Pillars in one period.")] = 4,
     iterations: IterationsOption = None,
     position_step: StepOption = None,
     gap: GapOption = None,

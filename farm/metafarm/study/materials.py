@@ -1,9 +1,12 @@
 """Looks a study's materials up over its band, and fits them."""
 
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import yaml
 
 from metafarm.arrays import Complex, Real
 from metafarm.errors import InputError
@@ -11,6 +14,7 @@ from metafarm.scene import Medium
 from metafarm.scene.poles import fit_error, fit_medium
 from metafarm.study.messages import suggestion
 from metafarm.study.spec import MaterialSpec, Unit
+from metafarm.study.yamlfile import read_yaml
 from metafarm.tables import NANOMETRES, read_table
 
 # Above this |ε|, as for copper at microwaves, a surface absorbs under 0.3% and counts as perfect.
@@ -28,6 +32,8 @@ class Material:
 def permittivity(spec: MaterialSpec, wavelengths: Real, unit: Unit, folder: Path) -> Complex:
     if spec.library is not None:
         return _from_library(spec.library, wavelengths, unit)
+    if spec.file is not None and spec.file.lower().endswith((".yml", ".yaml")):
+        return _from_page_file(folder / spec.file, wavelengths, unit)
     if spec.file is not None:
         return _from_file(folder / spec.file, spec.unit, wavelengths, unit)
     if spec.permittivity is not None:
@@ -64,7 +70,27 @@ def _from_library(name: str, wavelengths: Real, unit: Unit) -> Complex:
         remedy = suggestion(name, names) if near is not pages else ""
         remedy = remedy or "Write it as book/page from refractiveindex.info, such as Si/Green-2008."
         raise InputError(f"{name!r} is not in the library. {remedy}")
-    material = found[0].material()
+    return _from_page(name, found[0].material(), wavelengths, unit)
+
+
+def _from_page_file(path: Path, wavelengths: Real, unit: Unit) -> Complex:
+    """A page that was saved from refractiveindex.info. The library reads only whole databases."""
+    import refractiveindex
+
+    catalog = [{"SHELF": "a", "content": [{"BOOK": "a", "content": [{"PAGE": "a", "data": "a"}]}]}]
+    page = read_yaml(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "data").mkdir()
+        Path(scratch, "data", "a").write_text(yaml.safe_dump(page))
+        Path(scratch, "catalog-nk.yml").write_text(yaml.safe_dump(catalog))
+        try:
+            material = refractiveindex.RefractiveIndexMaterial("a", "a", "a", db_path=scratch)
+        except Exception as error:  # the library raises no narrower type
+            raise InputError(f"{path} is not a page of refractiveindex.info: {error!r}.") from None
+    return _from_page(str(path), material, wavelengths, unit)
+
+
+def _from_page(name: str, material: Any, wavelengths: Real, unit: Unit) -> Complex:
     try:
         covered = material.get_wl_range(unit)
     except Exception as error:  # the library raises no narrower type

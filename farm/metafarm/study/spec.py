@@ -20,11 +20,10 @@ from metafarm.scene.cell import Order, Polarization
 from metafarm.scene.shapes import Spec
 from metafarm.solvers.settings import Overrides
 from metafarm.study.expressions import RESERVED
-from metafarm.tables import NANOMETRES
+from metafarm.tables import NANOMETRES, NANOMETRES_TIMES_GHZ
 
 MAX_WAVELENGTHS = 10_000
 MAX_SITES = 200  # along each side of a macrocell
-NANOMETRES_TIMES_GHZ = 299_792_458.0
 Unit = Literal["nm", "um", "mm"]
 
 

@@ -5,11 +5,12 @@ range or go half-way round a cycle, and are kept if the outlines agree at severa
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice, permutations, product
 from threading import Lock
+from typing import Any
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -37,11 +38,22 @@ class Move:
     turn: Flags
 
     def apply(self, study: Study, points: Real) -> Real:
+        return study.space.rounded(self.formula(study, points, np.asarray))
+
+    def formula(self, study: Study, points: Any, array: Callable[[Any], Any]) -> Any:
+        """Unrounded, for any kind of array. `array` makes one of that kind from a list."""
         low, high = study.space.bounds
-        points = points[..., self.order]
-        points = np.where(self.reverse, low + high - points, points)
-        turned = (points - low + (high - low) / 2) % np.where(self.turn, high - low, 1) + low
-        return study.space.rounded(np.where(self.turn, turned, points))
+        constants = (
+            low,
+            high,
+            np.where(self.turn, high - low, 1),
+            1.0 * self.reverse,
+            1.0 * self.turn,
+        )
+        low, high, cycle, reverse, turn = (array(constant.tolist()) for constant in constants)
+        points = points[..., self.order.tolist()]
+        points = points + reverse * (low + high - 2 * points)
+        return points + turn * ((points - low + cycle / 2) % cycle + low - points)
 
 
 @dataclass(frozen=True)

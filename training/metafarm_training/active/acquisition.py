@@ -17,7 +17,7 @@ from metafarm_training.design.objectives import Objective
 from metafarm_training.design.screening import screen
 from metafarm_training.surrogate import Surrogate
 
-Strategy = Literal["active", "sobol", "random", "variance", "lcmd", "farthest", "top"]
+Strategy = Literal["active", "sobol", "random", "variance", "lcmd", "top"]
 ACTIVE = "variance"  # what `active` stands for
 POOL, PICKS_PER_POOL = 2048, 256
 SOBOL_SHARE = 0.15  # of an active batch; it covers what the model is wrongly sure of

@@ -92,19 +92,8 @@ def variance(pool: Pool, count: int) -> list[int]:
     return picked
 
 
-def farthest(pool: Pool, count: int) -> list[int]:
-    """One at a time, by the root of the doubt times the distance to the nearest point."""
-    (distance, _), weight = pool.nearest(), np.sqrt(pool.capped / pool.cost)
-    picked: list[int] = []
-    while len(picked) < count and distance.any():
-        picked.append(int(np.argmax(weight * distance)))
-        distance = np.minimum(distance, pool.distance_from(picked[-1]))
-    return picked
-
-
 METHODS: dict[str, Callable[[Pool, int], list[int]]] = {
     "variance": variance,
     "lcmd": lcmd,
-    "farthest": farthest,
     "top": top,
 }

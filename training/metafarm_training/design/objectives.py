@@ -13,8 +13,7 @@ from metafarm.resonances import Resonance, find_resonances
 from metafarm.study import Study
 from metafarm.study.messages import suggestion
 from metafarm.study.outputs import POWERS
-from metafarm.study.spec import NANOMETRES_TIMES_GHZ
-from metafarm.tables import NANOMETRES, read_table
+from metafarm.tables import read_table, to_wavelengths
 from metafarm_training.metrics import band_weights
 
 Measure = Literal["mean", "coverage", "bandwidth"]
@@ -174,14 +173,13 @@ def read_target(path: Path, study: Study, output: str) -> Real:
     y_at = 1 - x_at if y_at is None else y_at
     x, y = table.numbers([x_at, y_at]).T
     stated = table.unit(x_at)
-    if by_wavelength is None and (by_frequency is not None or study.spec.light.frequencies_ghz):
-        if stated != "ghz" or not x.all():
-            raise InputError(f"{path}: head the first column `frequency (GHz)`, or `wavelength`.")
-        x = NANOMETRES_TIMES_GHZ / NANOMETRES[unit] / x
-    elif (stated or unit) not in NANOMETRES:
-        raise InputError(f"{path} gives wavelengths in {stated!r}. Use one of nm, um, mm and m.")
-    else:
-        x = x * NANOMETRES[stated or unit] / NANOMETRES[unit]
+    if (
+        not stated
+        and by_wavelength is None
+        and (by_frequency is not None or study.spec.light.frequencies_ghz)
+    ):
+        raise InputError(f"{path}: head the first column `frequency (GHz)`, or `wavelength`.")
+    x = to_wavelengths(path, x, stated or unit, unit)
     y = y / 100 if table.unit(y_at) == "%" else y
     lowest = 0 if study.outputs[output].quantity in POWERS else -1
     if y.min() < lowest - 0.05 or y.max() > 1.05:

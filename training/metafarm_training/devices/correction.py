@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -153,6 +153,8 @@ class Designer:
         sizes, merits = self._descend(
             "diameters", self.sizer, goal, first, [0], levels, bounds, stride=stride
         )
+        if not goal.is_picture:
+            sizes = self._polished(goal, [first, sizes], levels)
         sites, history = self._widened(sizes), {"diameters": merits}
         if self.shifter:
             shifts = [
@@ -168,9 +170,30 @@ class Designer:
             sites, history["positions"] = self._descend(
                 "positions", self.shifter, *arguments, stride=SHIFT_STRIDE * 2 * farthest
             )
+        if not goal.is_picture:  # with so few pillars, fixing them can lose more than was gained
+            layouts = [self._widened(sizes), sites]
+            return sizes, max(layouts, key=partial(self._efficiency, goal)), history
         self.options.watch("trimming the zero order")
         moves = (self.shifts, places, (-room, room)) if self.shifter else ([0], levels, bounds)
         return sizes, trim_zero_order(self.last, sites, *moves), history
+
+    def _polished(self, goal: FarField, starts: list[Real], levels: Real) -> Real:
+        """A short period is left far from its best by rounding, so each column tries each size."""
+
+        def efficiency(sizes: Real) -> float:
+            return self._efficiency(goal, self._widened(sizes))
+
+        def polish(sizes: Real) -> Real:
+            for column in [*range(self.size)] * 2:
+                mask = (np.arange(self.size) == column)[:, None]
+                sizes = max([sizes, *(np.where(mask, x, sizes) for x in levels)], key=efficiency)
+            return sizes
+
+        return max(map(polish, starts), key=efficiency)
+
+    def _efficiency(self, goal: FarField, sites: Real) -> float:
+        fields = (predicted(self.last, sites, source) for source in "xy")
+        return sum(goal.figures(goal.powers(field))["efficiency"] for field in fields) / 2
 
     def _smallest_gap(self, sites: Real) -> float:
         """Between bounding boxes along the rows and columns, so never more than the real one."""

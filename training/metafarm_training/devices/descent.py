@@ -11,6 +11,8 @@ from metafarm_training.devices.farfield import FarField
 from metafarm_training.models.sites import SiteNetwork
 
 FREE = 0.3  # the share of the iterations before any value is fixed
+MOST_OFFSET = 0.25  # or a zero order that cannot be cancelled would take the image with it
+JITTER = 0.02
 TRIMS, MOST_ROUNDS = 2, 60
 FEEDBACK = 0.7  # how much of the zero order is taken off the target at each iteration
 
@@ -51,7 +53,9 @@ def descend(
         torch.tensor(sites, dtype=torch.float32),
         torch.tensor(levels, dtype=torch.float32),
     )
-    values = whole[..., free].clone().requires_grad_()
+    # Rows that are alike would otherwise stay alike, and all be fixed at once.
+    jitter = torch.randn(whole[..., free].shape, generator=torch.Generator().manual_seed(0))
+    values = (whole[..., free] + JITTER * stride * jitter).requires_grad_()
     low, high = (torch.tensor(limit, dtype=torch.float32) for limit in limits)
     fixed, held = torch.zeros_like(values, dtype=torch.bool), values.detach().clone()
     optimizer = torch.optim.Adam([values], stride / iterations**0.5, betas=(0.6, 0.95))
@@ -65,9 +69,13 @@ def descend(
             # Taking turns among the members keeps the layout from exploiting one's errors.
             field = network.surface(whole, source, iteration % network.members)[axis, 0]
             plain = field.detach().numpy()
-            zero_orders[axis] += FEEDBACK * complex(plain.mean())
+            offset = zero_orders[axis] + FEEDBACK * complex(plain.mean()) * goal.is_picture
+            zero_orders[axis] = offset / max(1, abs(offset) / MOST_OFFSET)
             target = (goal.target(plain) - zero_orders[axis]).astype(np.complex64)
-            distances.append((field - torch.from_numpy(target)).abs().mean())
+            if goal.is_picture:
+                distances.append((field - torch.from_numpy(target)).abs().mean())
+            else:  # one beam has no quality but its power
+                distances.append(1 - (field * torch.from_numpy(target).sgn().conj()).real.mean())
         merit = figure_of_merit(torch.stack(distances))
         merits.append(float(merit.detach()))
         optimizer.zero_grad()

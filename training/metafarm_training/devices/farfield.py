@@ -24,6 +24,11 @@ class FarField:
     wanted: Real
     window: Flags  # the picture's frame
 
+    @property
+    def is_picture(self) -> bool:
+        """A picture is spoilt by any zero order. To a single beam it is one loss among others."""
+        return bool(self.window.sum() > 1)
+
     @staticmethod
     def showing(picture: Real, waves: Waves) -> "FarField":
         """The picture is centred on the zero order, which stays dark."""
@@ -69,7 +74,7 @@ class FarField:
             "zero_order_share": float(powers[0, 0] / powers.sum()),
             "efficiency": float(powers[self.wanted > BRIGHT * self.wanted.max()].sum()),
         }
-        if self.window.sum() < 9:
+        if not self.is_picture:
             return found
         # The zero order has its own figure, and would swamp these.
         image = fft.fftshift(np.where(np.arange(powers.size).reshape(powers.shape), powers, 0))

@@ -11,7 +11,7 @@ from metafarm_training.devices.correction import LEVELS, Designer, Options
 from metafarm_training.devices.farfield import FarField
 from metafarm_training.devices.images import read_target
 
-MOST_SITES = 2000  # on a side
+MOST_SITES, LONGEST_PERIOD = 2000, 32  # on a side
 
 
 def design_hologram(
@@ -43,10 +43,12 @@ def design_hologram(
     return designer.run(out, "hologram", goal, goal.levels(LEVELS, designer.options.seed))
 
 
-def design_deflector(out: Location, *, sites: int = 8, **options: Any) -> dict[str, Any]:
+def design_deflector(out: Location, *, sites: int = 4, **options: Any) -> dict[str, Any]:
     """A grating with a period of so many sites, which sends its light into the order (1, 0)."""
-    if not 2 <= sites <= MOST_SITES:
-        raise InputError(f"A deflector's period runs from 2 to {MOST_SITES:,} sites, not {sites}.")
+    if not 2 <= sites <= LONGEST_PERIOD:
+        raise InputError(
+            f"A deflector's period runs from 2 to {LONGEST_PERIOD} sites, not {sites}."
+        )
     designer, wanted = Designer(Options(**options), sites), np.zeros((sites, sites))
     wanted[0, 1] = 1
     if not designer.waves.cosine[0, 1]:

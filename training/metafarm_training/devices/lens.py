@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class Lens:
         }
 
     def _layout(self, stretches: Real) -> Layout:
-        """Each zone aims beyond its foci, by its stretch."""
+        """Each focus is aimed beyond, by its entry in the [zone, focus] stretches."""
         sites = np.tile(self.library.points[0], (*self.centers.shape[:2], 1))
         layout = Layout(
             self.study,
@@ -72,8 +73,8 @@ class Lens:
             )
             middle = np.append(places.mean(axis=0), 0)
             first, *second = (
-                lens_phase(places - middle[:2], stretch * (f - middle), inside)
-                for f in zone.foci.values()
+                lens_phase(places - middle[:2], by * (f - middle), inside)
+                for f, by in zip(zone.foci.values(), stretch, strict=True)
             )
             phases, crossed = np.mean([first, *second], axis=0), bool(second)
             # Turning a cell by θ adds ±2θ to the light that changes hand.
@@ -100,21 +101,17 @@ class Lens:
         tried = []
         for _ in range(1 if self.choosers else attempts):
             exits = respond(layout := self._layout(stretches))
-            ratios = np.array([self._depth(layout, exits, zone) for zone in self.zones])
+            ratios = np.array([self._depths(layout, exits, zone) for zone in self.zones])
             tried.append((abs(ratios - 1).max(), layout, exits, stretches))
             if tried[-1][0] < CLOSE:
                 break
             stretches = (stretches / ratios).clip(0.5, 3)
         return *min(tried, key=lambda attempt: attempt[0])[1:], len(tried)
 
-    def _depth(self, layout: Layout, exits: Exits, zone: Zone) -> float:
-        """Of a zone's peaks, over that which is wanted."""
-        beams = (self._beam(layout, exits, zone.wavelength, light) for light in zone.foci)
-        return float(
-            np.mean(
-                [find_peak(b, f)[2] / f[2] for b, f in zip(beams, zone.foci.values(), strict=True)]
-            )
-        )
+    def _depths(self, layout: Layout, exits: Exits, zone: Zone) -> list[float]:
+        """Of a zone's peaks, over those that are wanted."""
+        beam = partial(self._beam, layout, exits, zone.wavelength)
+        return [find_peak(beam(light), focus)[2] / focus[2] for light, focus in zone.foci.items()]
 
     def _exits(
         self, layout: Layout, band: Sequence[float], respond: Callable[[Real], Complex]

@@ -93,7 +93,9 @@ def design_metalens(
             Library(surrogate), zones, centers, _by_wavelength(choosers, surrogate.study, band)
         )
         watch("laying out")
-        layout, exits, stretches, _ = lens.focused(lens.predicted, np.ones(len(zones)), REFOCUSINGS)
+        layout, exits, stretches, _ = lens.focused(
+            lens.predicted, np.ones((len(zones), len(zones[0].foci))), REFOCUSINGS
+        )
         sources = {"surrogate": exits}
 
         def simulated(layout: Layout) -> Exits:

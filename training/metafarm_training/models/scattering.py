@@ -68,10 +68,8 @@ class Scattering(SiteNetwork):
         return (errors.square().sum(dim=2) + 1e-12).sqrt()
 
     def fields(self, sites: Tensor, member: int, *, periodic: bool = True) -> Tensor:
-        count, rounds = (
-            len(self.study.light.wavelengths),
-            min(int(self.grown), self.settings.rounds),
-        )
+        count, rounds = len(self.study.light.wavelengths), self.settings.rounds
+        rounds = min(int(self.grown), rounds) if self.training else rounds
         scaled, symmetry = (
             self.scaled(sites),
             (self.get_buffer("matrices"), self.get_buffer("actions")),
@@ -113,8 +111,10 @@ class _Matrices(nn.Module):
 
     def forward(self, sites: Tensor, actions: Tensor) -> Tensor:
         images = torch.einsum("np,mqp->nmq", sites, self.moves).flatten(0, 1)
-        features = self.features(images if images.shape[1] else images.new_zeros(len(images), 1))[0]
-        features = nn.functional.pad(features, (0, 1), value=1).view(len(sites), -1)
+        features = self.features(
+            images if images.shape[1] else images.new_zeros(images.shape[0], 1)
+        )[0]
+        features = nn.functional.pad(features, (0, 1), value=1).view(sites.shape[0], -1)
         size = actions.shape[1]
         turned = (
             actions.mT[:, None, None]
@@ -122,7 +122,7 @@ class _Matrices(nn.Module):
             @ actions[:, None, None]
         )
         summed = torch.einsum("gm,gfpab->mfabp", self.groups, turned).flatten(0, 1)
-        return _complex(features @ summed.flatten(1)).view(len(sites), size, size)
+        return _complex(features @ summed.flatten(1)).view(sites.shape[0], size, size)
 
 
 class _Solver(nn.Module):
@@ -184,7 +184,7 @@ class _Solver(nn.Module):
             shift = self.place(sites, actions) + torch.eye(self.size, device=sites.device)
             answers = shift.mT @ answers @ shift
         pairs = torch.view_as_real(torch.stack([answers, 1j * answers], dim=2))
-        return pairs.view(len(sites), 2 * self.size, -1)
+        return pairs.view(sites.shape[0], 2 * self.size, -1)
 
 
 def _complex(pairs: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from metafarm.study import Study
 from metafarm.study.outputs import AXES
 from metafarm.study.twins import site_symmetries
 from metafarm_training.models.network import Network
-from metafarm_training.physics import moved
 
 MOST_WAVELENGTHS = 32
 
@@ -76,7 +75,7 @@ class SiteNetwork(Network):
             )
             if swap is None:
                 raise self.study.refusal(f"{source} light does not follow from its symmetry")
-            transposed = moved(self.site, swap, sites).transpose(0, 1)
+            transposed = swap.formula(self.site, sites, sites.new_tensor).transpose(0, 1)
             return self.surface(transposed, self.sources[0], member).flip(0).mT
         at, (ny, nx) = self.sources.index(source), sites.shape[:2]
         if max(nx, ny) <= self.tile:

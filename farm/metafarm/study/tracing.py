@@ -1,0 +1,95 @@
+"""A study written in Python.
+
+The geometry function is called once, with symbols that record their arithmetic. What it returns is
+an ordinary study, so it can be stored and shared with no code in it.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from numbers import Real as Number
+from typing import Any
+
+import numpy as np
+
+from metafarm.errors import StudyError
+from metafarm.study.expressions import FUNCTIONS
+from metafarm.study.loading import load_study
+from metafarm.study.study import Study
+
+_OPERATORS = {
+    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"},
+    **{"floor_divide": "//", "remainder": "%", "bitwise_and": "and", "bitwise_or": "or"},
+    **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
+    **{"equal": "==", "not_equal": "!="},
+}
+_PREFIXES = {"negative": "-", "positive": "+", "invert": "not "}
+_RENAMED = {"absolute": "abs", "minimum": "min", "maximum": "max", "rint": "round"}
+_RENAMED |= {"deg2rad": "radians", "rad2deg": "degrees"}
+
+
+class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
+    """A parameter, or arithmetic on some. NumPy's functions work on it."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
+        if any(np.ndim(value) for value in given):
+            each = np.frompyfunc(function, len(given), 1)
+            return each(*(np.array(value, object) for value in given))
+        name, parts = function.__name__, [_text(value) for value in given]
+        if name in _OPERATORS:
+            return Symbol(f"({f' {_OPERATORS[name]} '.join(parts)})")
+        if name in _PREFIXES:
+            return Symbol(f"({_PREFIXES[name]}{parts[0]})")
+        if (name := _RENAMED.get(name, name.replace("arc", "a"))) not in FUNCTIONS:
+            raise StudyError(f"np.{function.__name__} cannot stand in a study. Use arithmetic.")
+        return Symbol(f"{name}({', '.join(parts)})")
+
+    def __getattr__(self, name: str) -> Any:
+        """On an array of symbols, np.cos calls each one's `cos`."""
+        if not isinstance(function := getattr(np, name, None), np.ufunc):
+            raise AttributeError(name)
+        return partial(function, self)
+
+    def __bool__(self) -> bool:
+        raise StudyError(
+            f"`if`, min and max cannot depend on {self.text}. Give the shape a `when`, or use "
+            "np.minimum and np.maximum."
+        )
+
+    def __float__(self) -> float:
+        raise StudyError(f"{self.text} has no one value. Use NumPy's functions, not math's.")
+
+    __index__ = __float__
+
+
+def _text(value: Any) -> str:
+    value = value.item() if isinstance(value, np.ndarray) else value
+    return value.text if isinstance(value, Symbol) else f"({float(value)!r})"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Symbol):
+        return value.text
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [*map(_plain, value)]
+    return float(value) if isinstance(value, Number) and not isinstance(value, int) else value
+
+
+def define_study(
+    cell: Callable[..., Mapping[str, Any]],
+    parameters: Mapping[str, Any],
+    constraints: Callable[..., Any] | None = None,
+    **keys: Any,
+) -> Study:
+    """`cell` takes the parameters by name, and returns what a study file has under `cell`.
+
+    `constraints` likewise returns a list of conditions. `keys` are the file's other keys.
+    """
+    symbols = {name: Symbol(name) for name in parameters}
+    rules = constraints(**symbols) if constraints else []
+    given = {"parameters": parameters, "cell": cell(**symbols), "constraints": rules}
+    return load_study(_plain({"name": getattr(cell, "__name__", "study")} | keys | given))
