@@ -1,9 +1,10 @@
-"""Active learning against Sobol, replayed from rows that were simulated beforehand.
+"""Active learning against Sobol.
 
-python benchmarks/active.py POOL TEST OUT --budget N [--drafts DRAFT_POOL K] [--strategies ...]
+python benchmarks/active.py POOL TEST OUT --budget N [--strategies ...] [--drafts K ROWS]
 
-POOL must be in Sobol order. Each seed starts the sequence at another quarter of it. The rounds are
-a campaign's own, with the same model and effort for every strategy; only Ray is left out.
+Rows that POOL or an earlier run has are replayed, at their recorded cost, and the others are
+simulated. Each seed starts the Sobol sequence further on. The rounds are a campaign's own, with the
+same model and effort for every strategy; only Ray is left out.
 """
 
 import argparse
@@ -13,8 +14,7 @@ import numpy as np
 import torch
 
 from common import header, row
-from metafarm import open_dataset
-from metafarm.generate import find_rows
+from metafarm import jobs, open_dataset
 from metafarm.plots import png
 from metafarm.replay import Replay
 from metafarm.storage import Folder
@@ -27,29 +27,27 @@ from metafarm_training.report.page import compare_curves
 from metafarm_training.training import in_process
 
 
-def curve(given, strategy, seed, drafts=0):
-    pool, test = open_dataset(given.pool), open_dataset(given.test)
-    study, points = pool.study, pool.points()
-    ordered = sample(study.space, len(points))
-    ordered = ordered[find_rows(ordered, points) >= 0]
-    quarter = 1 << (len(ordered).bit_length() - 3)
+def curve(given, sources, strategy, seed, drafts=0, budget=None):
+    pool, test = sources[:2]
+    ordered = sample(pool.study.space, len(pool.points()) if given.only_pool else 8192)
     options = Options(
-        budget=given.budget // (given.fewer if drafts else 1),
+        budget=budget or given.budget,
+        recipe=given.recipe,
         effort=given.effort,
         rounds=given.rounds,
         drafts=drafts,
         accuracy=pool.header.solver.settings.accuracy,
-        candidates=np.roll(ordered, -seed * quarter, axis=0),
+        candidates=np.roll(ordered, -seed * given.budget, axis=0),
     )
-    folder = Folder.at(given.out) / f"{strategy}-{drafts}-{seed}"
-    sources = [pool, test, *([open_dataset(given.drafts[0])] if drafts else [])]
-    plan = replace(make_plan(study, folder, options), executor=Replay(sources))
+    folder, study = Folder.at(given.out) / f"{strategy}-{drafts}-{seed}", pool.study
+    plan = replace(make_plan(study, folder, options), executor=Replay(sources, jobs.in_process))
     if not folder.has(RECORD):
         plan.simulate(test.points(), "test")
         Record(strategy, seed, len(test.points())).save(folder)
     record = Record.load(folder)
     while not plan.limits.reached(record):
         record = rounds.run_round(plan, in_process)
+    sources += [open_dataset(folder / name) for name in ("dataset", "draft")[: 1 + bool(drafts)]]
     return record.curve(given.output or study.main_output)
 
 
@@ -59,23 +57,24 @@ if __name__ == "__main__":
         parser.add_argument(name)
     parser.add_argument("--budget", type=int, required=True)
     parser.add_argument("--strategies", nargs="+", default=["sobol", "variance", "lcmd", "top"])
-    parser.add_argument("--drafts", nargs=2, help="a pool of drafts, and how many for each run")
-    parser.add_argument("--fewer", type=int, default=8, help="accurate runs, with drafts")
+    parser.add_argument("--drafts", nargs=2, type=int, help="for each accurate run, and those runs")
+    parser.add_argument("--only-pool", action="store_true", help="pick among POOL's Sobol points")
+    parser.add_argument("--recipe", default="default")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--effort", type=float, default=0.25)
     parser.add_argument("--output")
     given = parser.parse_args()
     torch.set_num_threads(1)
-    rounds.WARM_EFFORT = 1  # or the last round of a curve would be trained longer than the others
-    seeds = range(given.seeds)
-    curves = {name: [curve(given, name, seed) for seed in seeds] for name in given.strategies}
+    rounds.EARLY_EFFORT = 1  # or the last round of a curve would be trained longer than the others
+    seeds, sources = range(given.seeds), [open_dataset(given.pool), open_dataset(given.test)]
+    curves = {name: [curve(given, sources, name, n) for n in seeds] for name in given.strategies}
     if given.drafts:
-        curves["drafts"] = [curve(given, "active", seed, int(given.drafts[1])) for seed in seeds]
+        curves["drafts"] = [curve(given, sources, "active", n, *given.drafts) for n in seeds]
     found = compare_curves(curves)
     keys = list(next(iter(found.values())))
     header("strategy", *keys)
     for name, figures in found.items():
         row(name, *(figures[key] for key in keys))
-    output = given.output or open_dataset(given.pool).study.main_output
+    output = given.output or sources[0].study.main_output
     Folder.at(given.out).write("curves.png", png(learning_curves(curves, output)))

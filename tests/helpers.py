@@ -60,8 +60,8 @@ def saved(study, folder, name="study.yaml"):
     return path
 
 
-def start(*arguments, **options):
-    command = [sys.executable, "-c", MAIN, *map(str, arguments)]
+def start(*arguments, python=sys.executable, **options):
+    command = [python, "-c", MAIN, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return psutil.Popen(command, **pipes, **options)
 

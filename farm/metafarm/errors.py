@@ -25,6 +25,10 @@ class SolverError(MetafarmError):
     """One structure could not be solved."""
 
 
+class FieldsDiverged(SolverError):
+    """A run's fields grew without bound."""
+
+
 class LicenceBusy(MetafarmError):
     """No licence could be had just now. The job waits and is tried again, at no cost to it."""
 

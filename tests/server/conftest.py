@@ -1,12 +1,12 @@
 import httpx
 import pandas as pd
 import pytest
-from served_data import MARKUP, RECIPE, fins, post_outputs, posts, serving, write
 
 from metafarm import open_dataset
 from metafarm.storage import Folder
 from metafarm_training.data import load_examples
 from metafarm_training.training import in_process, train_on
+from served_data import MARKUP, RECIPE, fins, post_outputs, posts, serving, write
 
 
 @pytest.fixture(autouse=True)

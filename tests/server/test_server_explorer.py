@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from served_data import MARKUP, RECIPE, TOKEN, post_outputs, posts, serving, write
 
 from metafarm import load_model, open_dataset
 from metafarm.dataset.schema import PROGRESS
@@ -18,6 +17,7 @@ from metafarm.storage import Folder
 from metafarm_training.active.rounds import Record
 from metafarm_training.data import load_examples
 from metafarm_training.training import in_process, train_on
+from served_data import MARKUP, RECIPE, TOKEN, post_outputs, posts, serving, write
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 expect.set_options(timeout=30_000)

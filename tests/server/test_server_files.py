@@ -14,9 +14,9 @@ import pyarrow.fs
 import pytest
 from fsspec.implementations.http import HTTPFileSystem
 from moto.server import ThreadedMotoServer
-from served_data import serving, write
 
 from metafarm import open_dataset
+from served_data import serving, write
 
 
 @pytest.fixture

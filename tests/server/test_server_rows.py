@@ -8,10 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from served_data import WAVELENGTHS, fin_outputs, fins, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from metafarm import open_dataset
 from metafarm.server import query, shards
+from served_data import WAVELENGTHS, fin_outputs, fins, write
 
 
 def rows(api, **params):
@@ -71,6 +73,49 @@ def test_where_means_what_it_does_in_sql(api, frame, where):
 
     assert page.json()["num_rows_total"] == len(wanted)
     assert indices(page) == wanted[3:]
+
+
+def written(form, *parts):
+    return st.builds(form.format, *parts)
+
+
+NUMBERS = st.sampled_from(["0", "2", "150", "2.5e2", "0.1"])
+SUMS = st.recursive(
+    st.sampled_from(["length", '"width"', "cpu_seconds"]),
+    lambda inner: (
+        written("{} {} {}", inner, st.sampled_from("+-*"), inner | NUMBERS)
+        | written("{}({})", st.sampled_from(["abs", "", " -"]), inner)
+    ),
+    max_leaves=3,
+)
+NOT = st.sampled_from(["", "NOT"])
+CONDITIONS = st.recursive(
+    written("{} {} {}", SUMS, st.sampled_from(["<", "<=", "=", "<>", ">", ">="]), SUMS | NUMBERS)
+    | written("{} {} BETWEEN {} AND {}", SUMS, NOT, NUMBERS, NUMBERS)
+    | written("{} {} IN ('ok', 'a')", st.sampled_from(["status", "derived_from"]), NOT)
+    | written("derived_from IS {} NULL", NOT),
+    lambda inner: (
+        written("{} {} {} {}", inner, st.sampled_from(["AND", "or"]), NOT, inner)
+        | written("{} ({})", NOT, inner)
+    ),
+    max_leaves=5,
+)
+seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
+
+
+@seeded
+@given(CONDITIONS)
+def test_any_condition_selects_what_duckdb_does(api, root, where):
+    wanted = duckdb.from_arrow(pq.read_table(root / "fins")).filter(where).select("id").fetchall()
+    page = rows(api, where=where, columns="id", length=200).json()
+    assert [(entry["row"]["id"],) for entry in page["rows"]] == wanted
+
+
+@seeded
+@given(CONDITIONS, st.integers(0, 40), st.text("'\"();,-*/\\\0é1 ", min_size=1, max_size=3))
+def test_a_damaged_condition_is_answered_or_refused_with_a_reason(api, where, at, junk):
+    answer = api.get("datasets/fins/rows", params={"where": where[:at] + junk + where[at + 1 :]})
+    assert answer.status_code == 200 or (answer.is_client_error and "where: " in answer.text)
 
 
 @pytest.mark.parametrize(("offset", "length"), [(0, 4), (37, 50), (150, 100), (500, 5)])

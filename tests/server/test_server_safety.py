@@ -12,11 +12,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from served_data import TOKEN, serving
 
 from metafarm import MetafarmError, open_dataset, serve
 from metafarm.dataset.schema import digest, encode
 from metafarm.server import app
+from served_data import TOKEN, serving
 
 
 def flipped(shard):

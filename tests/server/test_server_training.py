@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from served_data import RECIPE, TOKEN, fin_outputs, serving, write
 
 from metafarm import MetafarmError, load_model, open_dataset, train
 from metafarm.dataset.reader import CorruptShard
@@ -18,6 +17,7 @@ from metafarm_training.fit import fit
 from metafarm_training.models import Network
 from metafarm_training.training import in_process, open_examples, plan_task, train_on
 from metafarm_training.worker import Worker
+from served_data import RECIPE, TOKEN, fin_outputs, serving, write
 
 POINTS = np.array([[100.0, 250.0], [300.0, 120.0]])
 

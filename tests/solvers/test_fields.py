@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 from helpers import patterned, rectangle, scene_of
 from metafarm import Cut, field_maps
@@ -75,6 +76,20 @@ def test_maps_show_the_plane_waves_at_a_surface(name, side, polarization):
     assert z.min() < -140 < 140 < z.max()
     np.testing.assert_allclose(found.e[0], e, atol=0.01)
     np.testing.assert_allclose(found.h[0], h, atol=0.01)
+
+
+def test_waves_trapped_in_a_free_form_grating_s_gaps_do_not_grow(solver_for, tmp_path):
+    """Unfiltered, they overtake this run before it settles."""
+    blobs = gaussian_filter(np.random.default_rng(1).normal(size=(64, 128)), 7, mode="wrap") > 0
+    np.savetxt(tmp_path / "mask.csv", blobs[::-1].T, "%d")
+    mask = {"type": "mask", "file": str(tmp_path / "mask.csv"), "material": "pillar"}
+    band = {"min": 1000, "max": 1100, "points": 11}
+    study = patterned(mask, thickness="h", wavelengths=band, period=(1370, 525), polarizations="x")
+    study["materials"] = {"pillar": {"n": 3.45}, "glass": {"n": 1.45}}
+    study["parameters"] = {"h": {"min": 250, "max": 400}}
+    response = solver_for("yee").solve(scene_of(study, h=311.49))
+    assert response.converged
+    assert response.energy_error < 1e-3
 
 
 def test_threads_give_the_same_fields():

@@ -12,6 +12,7 @@ from metafarm import load_study
 from metafarm.scene.symmetry import find_mirror
 from metafarm.solvers.grid.mesh import Axis
 from metafarm.solvers.grid.raster import coverage
+from metafarm.study.sampling import sample
 from metafarm.study.twins import find_twins
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
@@ -83,6 +84,36 @@ def test_the_absorber_s_twin_exchanges_both_pairs():
     study = load_study("absorber")
     (twin,) = find_twins(study)
     assert twin.apply(study, np.array([30.0, 50, 70, 90, 125])).tolist() == [50, 30, 90, 70, 125]
+
+
+def covered(scene, x, y):
+    return shapely.contains_xy(scene.regions[0].outline, x, y)
+
+
+@seeded
+@given(
+    st.sampled_from([[60, 150], [60, 140]]),
+    st.sampled_from([[0, 90], [0, 180], [-30, 30], [10, 40]]),
+    st.sampled_from([None, [-20, 20], [0, 20]]),
+    st.sampled_from(["rectangle", "ellipse"]),
+    st.integers(0, 1000),
+)
+def test_each_twin_is_the_same_picture_mirrored_or_turned(widths, angles, shifts, kind, seed):
+    """A dot at the origin pins the picture, so that no shift can make up for a wrong move."""
+    ranges = {"a": [60, 150], "b": widths, "turn": angles} | ({"dx": shifts} if shifts else {})
+    shape = rectangle(["a", "b"], angle="turn", center=["dx" if shifts else 0, 0]) | {"type": kind}
+    parameters = {name: {"min": low, "max": high} for name, (low, high) in ranges.items()}
+    study = load_study(patterned(shape, rectangle([20, 20], "air")) | {"parameters": parameters})
+    (point,), twins = sample(study.space, 1, "random", seed), find_twins(study)
+    places = np.random.default_rng(seed).uniform(-120, 120, (2, 4000))
+    for twin in twins:
+        study.space.check(image := twin.apply(study, point[None]), "")
+        moved = covered(study.scene(image[0]), *(twin.matrix @ places))
+        assert (moved != covered(study.scene(point), *places)).mean() < 1e-3
+    if sum(angles) in (0, 180):  # the mirror in the x axis only reverses the angle
+        assert any(twin.reverse.tolist() == [name == "turn" for name in ranges] for twin in twins)
+    if (widths, angles) == ([60, 140], [10, 40]) and shifts != [-20, 20]:
+        assert not twins
 
 
 def test_exchanging_length_and_width_needs_both_polarisations():

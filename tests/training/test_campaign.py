@@ -1,4 +1,4 @@
-"""The whole loop on a private Ray."""
+"""The whole loop on a private Ray, installed from a git URL and from a wheel."""
 
 import json
 import re
@@ -6,10 +6,12 @@ import signal
 import time
 from contextlib import suppress
 
+import httpx
 import psutil
 import pytest
 
-from helpers import committed, film_study, finish, living, run, saved, start, wait_for
+from helpers import committed, film_study, finish, free_port, living, run, saved, start, wait_for
+from installs import from_wheel_and_git
 from metafarm import campaign, load_model, open_dataset
 from metafarm.errors import DatasetError
 
@@ -23,6 +25,21 @@ def rounds(folder):
     )
 
 
+def explore(root, **installed):
+    port = free_port()
+    server = start("serve", root, "--port", port, **installed)
+    try:
+        wait_for(lambda: server.net_connections(), "the server")
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
+            files = re.findall(r'(?:src|href)="([^"]+\.(?:js|css))"', client.get("/").text)
+            assert files
+            assert all(client.get(file).is_success for file in files)
+            assert client.get("api/datasets/out/dataset/rows").json()["num_rows_total"] >= 10
+    finally:
+        server.kill()
+        finish(server, -signal.SIGKILL)
+
+
 def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
     tmp_path, outside_contacts
 ):
@@ -30,7 +47,8 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
     study, out = film_study() | {"name": hostile, "description": hostile}, tmp_path / "out"
     command = ("campaign", saved(study, tmp_path), "--out", out, "--budget", 20, "--rounds", 2)
     command += ("--solver", "meep", "--accuracy", "draft", "--recipe", "quick")
-    driver, listening = start(*command), set()
+    wheel, git = ({"python": p, "cwd": tmp_path} for p in from_wheel_and_git(tmp_path / "_pythons"))
+    driver, listening = start(*command, **git), set()
 
     def first_round():
         for process in living(driver.children(recursive=True)):
@@ -49,7 +67,10 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
     assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     early = committed(out / "dataset")
 
-    run(*command)
+    explore(tmp_path, **git)
+
+    run(*command, **wheel)
+    explore(tmp_path, **wheel)
     assert rounds(out)[0] == first[0]
     assert [entry["rows"] for entry in rounds(out)] == [10, 20]
     assert set(early) < set(committed(out / "dataset"))

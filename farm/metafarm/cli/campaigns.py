@@ -44,7 +44,7 @@ def campaign(
     ] = None,
     seed: SeedOption = 0,
     seeds: Annotated[int, typer.Option(min=1, help="Repeat with so many seeds.")] = 1,
-    rounds: Annotated[int, typer.Option(min=1)] = 4,
+    rounds: Annotated[int, typer.Option(min=1, help="Fewer, if they would be tiny.")] = 8,
     test_points: Annotated[
         int | None,
         typer.Option(min=1, help="Outside the budget. Default: a quarter of it, up to 200."),

@@ -93,11 +93,11 @@ class Study:
         spans = zip(self.outputs, [0, *ends], ends, strict=False)
         return {name: values[..., start:stop] for name, start, stop in spans}
 
-    def sample_at(self, value: float) -> int:
-        """The index of a wavelength or, if the study lists those, of a frequency."""
-        listed = np.array(self.spec.light.listed)
+    def sample_at(self, value: float, *, wavelength: bool = False) -> int:
+        """The index of a wavelength or, if the study lists those, by default of a frequency."""
+        listed = np.array(self.light.wavelengths if wavelength else self.spec.light.listed)
         nearest = int(abs(listed - value).argmin())
-        if not math.isclose(listed[nearest], value, rel_tol=1e-6):
+        if not math.isclose(listed[nearest], value, rel_tol=1e-5):
             raise self.refusal(
                 f"its light has no sample at {value:g}; the nearest is {listed[nearest]:g}"
             )

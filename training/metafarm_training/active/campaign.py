@@ -49,7 +49,7 @@ class Options:
     budget: int | None = None
     solver_seconds: float | None = None
     target_error: float | None = None
-    rounds: int = 4
+    rounds: int = 8
     test_points: int | None = None
     test: Location | None = None
     recipe: RecipeSource = "default"

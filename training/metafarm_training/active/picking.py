@@ -11,6 +11,7 @@ from metafarm_training.active.acquisition import Chooser
 from metafarm_training.active.plan import Plan
 from metafarm_training.active.record import Record
 from metafarm_training.loading import load_surrogate
+from metafarm_training.training import MIN_STRUCTURES
 
 MIN_BATCH = 8
 GROWTH = 0.5  # of the dataset in each round, where no number of rows is set
@@ -55,13 +56,12 @@ def pick_round(plan: Plan, record: Record) -> dict[str, Any]:
 def _batch(plan: Plan, rows: int, each: float) -> int:
     """The size of the round that follows so many rows, which cost `each` seconds."""
     limits, left = plan.limits, math.inf
-    batch = max(2 * MIN_BATCH, math.ceil(GROWTH * rows))
+    # With drafts, a few accurate runs make a full batch.
+    least = max(MIN_BATCH // max(1, plan.drafts), MIN_STRUCTURES - rows, 1)
+    batch = max(2 * least, math.ceil(GROWTH * rows))
     if limits.rows:
-        left, batch = (
-            max(0, limits.rows - rows),
-            max(MIN_BATCH, math.ceil(limits.rows / plan.rounds)),
-        )
+        left, batch = max(0, limits.rows - rows), max(least, math.ceil(limits.rows / plan.rounds))
     if limits.seconds:
         # The first round is just large enough to show what a run costs.
-        left = min(left, max(0, int(limits.seconds / each - rows)) if each else MIN_BATCH)
+        left = min(left, max(0, int(limits.seconds / each - rows)) if each else least)
     return int(left if left < 1.5 * batch else batch)

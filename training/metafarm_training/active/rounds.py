@@ -23,7 +23,7 @@ from metafarm_training.stored import METADATA as MODEL
 from metafarm_training.training import Fitter, open_examples, train_on
 
 PATIENCE = 3  # rounds that add no row
-WARM_EFFORT = 0.5  # of the recipe, in a round that starts from a model and is not the last
+EARLY_EFFORT = 0.25  # of the recipe, in every round but the last
 
 
 def run_round(plan: Plan, fitter: Fitter) -> Record:
@@ -89,7 +89,7 @@ def _train(
     # A round that was cut short after saving its model must not train on from that.
     if start and source is place and start.provenance.get("round") == notes["round"]:
         return start.provenance
-    recipe = plan.recipe.scaled(WARM_EFFORT if start and not last else 1)
+    recipe = plan.recipe.scaled(1 if last else EARLY_EFFORT)
     coarse = open_examples(plan.folder / "draft") if (plan.folder / "draft").has(METADATA) else None
     model = train_on(
         examples, place, recipe, record.seed, fitter, start, coarse=coarse, notes=notes

@@ -21,10 +21,14 @@ CANDIDATES, PHASES, NEIGHBOURS = 4096, 64, 12
 
 
 def jones(study: Study, outputs: dict[str, Real]) -> Complex:
-    """`t` as [row, wavelength, output, input]. Cross terms that were not kept are zero."""
+    """`t` as [row, wavelength, output, input]. Cross terms that were not kept are zero.
+
+    A cell that was lit only along x is taken to treat y light alike.
+    """
     given = {name: torch.tensor(values) for name, values in outputs.items()}
 
     def element(name: str) -> Complex:
+        name = "t_xx" if name == "t_yy" and "y" not in study.light.polarizations else name
         needed = name[2] == name[3] or f"{name}_re" in given
         return amplitude(study, given, name if needed else "t_xx").numpy() * needed
 

@@ -84,7 +84,7 @@ class Lens:
             if chooser := self.choosers.get(zone.wavelength):
                 sites[zone.sites] = self.library.proposed(chooser, phases, own, crossed=crossed)
             else:
-                at = self.study.sample_at(zone.wavelength)
+                at = self.study.sample_at(zone.wavelength, wavelength=True)
                 sites[zone.sites], self._offsets[number] = self.library.best(
                     phases, own, at, self._offsets.get(number), crossed=crossed
                 )
@@ -128,7 +128,7 @@ class Lens:
 
     def predicted(self, layout: Layout) -> Exits:
         band = list(dict.fromkeys(zone.wavelength for zone in self.zones))
-        at = [*map(self.study.sample_at, band)]
+        at = [self.study.sample_at(each, wavelength=True) for each in band]
         return self._exits(layout, band, lambda points: self.library.predict(points)[:, at])
 
     def _beam(self, layout: Layout, exits: Exits, wavelength: float, light: str) -> Beam:

@@ -28,7 +28,7 @@ from metafarm_training.surrogate import Surrogate
 from metafarm_training.training import train
 
 SWEEP_NM = (500, 532, 550, 582, 600, 632, 650, 682, 700, 732)
-REFOCUSINGS = 5
+PAPER_PITCH, REFOCUSINGS = 400, 5
 CHECKED_UP_TO, PADDING = 32, 2.5  # sites a side; wavelengths
 
 
@@ -50,7 +50,9 @@ def design_metalens(
     address: str | None = None,
     watch: Callable[[str], None] = lambda doing: None,
 ) -> dict[str, Any]:
-    """Lengths are in the study's unit, and default to the paper's. z is 0 where light leaves.
+    """Lengths are in the study's unit, and z is 0 where light leaves.
+
+    By default the lens is the paper's, scaled by the model's period.
 
     Args:
         period: Another than the model's. The study is scaled to it, simulated and learnt anew.
@@ -65,18 +67,17 @@ def design_metalens(
         raise InputError(f"There is no lens {kind!r}. Use one of: {', '.join(get_args(Kind))}.")
     surrogate = load_surrogate(model)
     nanometre = 1 / NANOMETRES[surrogate.study.spec.unit]
-    diameter, focal_length = (
-        diameter or PAPER[kind][0] * nanometre,
-        focal_length or PAPER[kind][1] * nanometre,
-    )
-    band = list(wavelengths or np.multiply(PAPER[kind][2], nanometre))
+    band = _band(surrogate.study, kind, wavelengths)
+    scale = pitch_of(surrogate.study).min() / PAPER_PITCH
+    diameter = diameter or PAPER[kind][0] * scale
+    focal_length = focal_length or PAPER[kind][1] * scale
     if sweep is None:
         sweep = (
             np.multiply(SWEEP_NM, nanometre).tolist() if len(band) > 1 and not wavelengths else []
         )
     choosers = [load_inverse(place) for place in inverse or ()]
-    for wavelength in band:
-        surrogate.study.sample_at(wavelength)
+    if kind != "single" and "y" not in surrogate.study.light.polarizations:
+        raise surrogate.study.refusal("circular light needs `polarizations: [x, y]`")
     count = round(diameter / (period or pitch_of(surrogate.study).min()))
     if not 4 <= count <= MAX_SITES or not 0 < focal_length <= 10 * diameter:
         raise InputError(
@@ -125,6 +126,15 @@ def design_metalens(
     return record
 
 
+def _band(study: Study, kind: Kind, given: Sequence[float] | None) -> list[float]:
+    """By default the paper's wavelengths or, in another band, the middle one."""
+    own = study.light.wavelengths
+    band = given or [each / NANOMETRES[study.spec.unit] for each in PAPER[kind][2]]
+    if not given and len(band) == 1 and not np.isclose(own, band[0], 1e-5, 0).any():
+        return [own[len(own) // 2]]
+    return [own[study.sample_at(each, wavelength=True)] for each in band]
+
+
 def _at_period(model: Surrogate, period: float, folder: Folder, address: str | None) -> Surrogate:
     """Every parameter is taken for a lateral length, and scaled with the period."""
     from metafarm.fleet import connect
@@ -148,7 +158,7 @@ def _at_period(model: Surrogate, period: float, folder: Folder, address: str | N
 def _by_wavelength(models: list[Inverse], study: Study, band: list[float]) -> dict[float, Inverse]:
     found = {}
     for wavelength in band if models else ():
-        wanted = (("t_xx", "t_yy"), [study.sample_at(wavelength)])
+        wanted = (("t_xx", "t_yy"), [study.sample_at(wavelength, wavelength=True)])
         own = [m for m in models if (m.response.phases, m.response.samples(m.study)) == wanted]
         if not own:
             raise InputError(

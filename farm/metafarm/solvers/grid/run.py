@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from metafarm.arrays import Complex, Pair, Real
-from metafarm.errors import SolverError
+from metafarm.errors import FieldsDiverged
 from metafarm.response import Monitor, Scattering, energy_error, grazing, incident_field, scatter
 from metafarm.scene import Scene
 from metafarm.scene.symmetry import find_mirror
@@ -160,7 +160,7 @@ class _Record:
         self.traces = np.vstack(pieces)
         driven = abs(self.traces[: self.stepper.pulse.samples]).max()
         if not abs(self.traces).max() <= 100 * driven:
-            raise SolverError("The fields diverged. Try a finer accuracy, or report this study.")
+            raise FieldsDiverged("The fields diverged. Try a finer accuracy, or report this study.")
 
     def monitors(self, weights: Complex) -> list[Monitor]:
         mesh = self.stepper.mesh
