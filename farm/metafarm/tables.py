@@ -47,9 +47,9 @@ class Table:
     delimiter: str
 
     def find(self, *names: str) -> int | None:
-        """The column with one of these names, ignoring its unit and, if need be, its case."""
+        """The column with one of these names, less its unit. Case and spaces may differ."""
         titles = [_split_unit(title)[0] for title in self.header]
-        for fold in (str, str.casefold):
+        for fold in (str, lambda name: "_".join(name.casefold().split())):
             found = [at for at, title in enumerate(titles) if fold(title) in map(fold, names)]
             if len(found) > 1:
                 raise InputError(

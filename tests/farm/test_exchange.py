@@ -29,6 +29,7 @@ def imported(tmp_path, text, **options):
     ("text", "options"),
     [
         (LONG, {}),
+        (LONG.replace("transmittance_x", "Transmittance X"), {}),
         (LONG.replace("1000", "1e-6").replace("1200", "1.2e-6"), {"unit": "m"}),
         (
             "Sweep 3\n\nA (nm);thick;Frequency (THz);T (%)\n60;100;299,792458;50\n"

@@ -27,8 +27,7 @@ def no_ray(monkeypatch):
     from metafarm_training import training
 
     monkeypatch.setattr("metafarm.fleet.Fleet", lambda **_: jobs.in_process)
-    for module in ("metafarm.fleet", "metafarm_training.design.best"):
-        monkeypatch.setattr(f"{module}.connect", lambda *_, **__: nullcontext())
+    monkeypatch.setattr("metafarm.fleet.connect", lambda *_, **__: nullcontext())
     monkeypatch.setattr(
         "metafarm_training.distributed.training_group", lambda *_: nullcontext(training.in_process)
     )

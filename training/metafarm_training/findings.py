@@ -64,7 +64,10 @@ def examine_surrogate(
             tables["field"]["local approximation"] = local_approximation(test, simulate)
     error = mean[output] - truth[output]
     rows = {"mse": (error**2).mean(axis=1), "mae": abs(error).mean(axis=1)}
-    titles = {at: study.space.describe(test.points[at]) for at in worst_rows(rows)}
+    titles = {
+        at: f"test row {at}" if study.spec.cell.array else study.space.describe(test.points[at])
+        for at in worst_rows(rows)
+    }
     shown = (study, output, truth[output], mean[output], std[output])
     pictures = {
         "histograms": lambda: figures.histograms(rows, output),

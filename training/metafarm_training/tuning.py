@@ -17,7 +17,7 @@ from ray.tune.search import BasicVariantGenerator
 
 from metafarm.arrays import Integers, Real
 from metafarm.errors import InputError, StudyError
-from metafarm.fleet import connect
+from metafarm.fleet.cluster import connect
 from metafarm.storage import Folder, Location
 from metafarm.study.messages import explain, suggestion
 from metafarm.study.yamlfile import read_yaml

@@ -9,7 +9,6 @@ from typing import Any, TypedDict, Unpack, get_args
 import numpy as np
 
 from metafarm.errors import InputError, SetupError
-from metafarm.fleet import connect
 from metafarm.locks import exclusive
 from metafarm.plots import png
 from metafarm.solvers.settings import Accuracy
@@ -107,7 +106,7 @@ def _design(
     point = screen(surrogate, objective)
     mean, std = (study.split(array[0])[output] for array in surrogate.evaluate(point[None]))
     curves, skipped = {"surrogate": mean}, {}
-    with exclusive(folder), connect(address):
+    with exclusive(folder):
         for name in solvers or ("yee", "meep"):
             try:
                 checked = simulate_again(study, point[None], folder, name, accuracy, address)

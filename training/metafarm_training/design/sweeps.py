@@ -1,7 +1,6 @@
 """What one structure does when it is made wrongly, lit at an angle, or left incomplete."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, TypedDict, Unpack
@@ -72,11 +71,6 @@ class _Subject:
             raise InputError("Say where the results go with --out.")
         point, output = point_at(study, at), spectrum_named(study, output)
         return _Subject(study, point, Folder.at(out), output, solver, accuracy, address)
-
-    def connected(self) -> AbstractContextManager[None]:
-        from metafarm.fleet import connect
-
-        return connect(self.address)
 
     def simulate(self, study: Study, points: Real, label: str | None) -> dict[str, Real]:
         where = (self.folder, self.solver, self.accuracy, self.address, label)
@@ -152,6 +146,8 @@ def sweep_angles(
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """TM and TE at each angle. Oblique light is dear, so only some wavelengths are kept."""
+    from metafarm.fleet import connect
+
     subject = _Subject.of(source, **options)
     study, output = subject.study, subject.study.outputs[subject.output]
     if output.component or output.order:
@@ -162,7 +158,7 @@ def sweep_angles(
     light |= {key: [light[key][at] for at in kept], "polarizations": ["x", "y"]}
     studies = {a: study.varied(light=light | {"angle": a}, outputs=None) for a in angles or ANGLES}
     curves = {}
-    with subject.connected():
+    with connect(subject.address):
         for angle, lit in studies.items():
             found = subject.simulate(lit, subject.point[None], f"angle-{angle:g}-at-{len(kept)}")
             for name, axis in (("TM", "x"), ("TE", "y")):
@@ -178,16 +174,15 @@ def sweep_parts(source: StudySource, **options: Unpack[Options]) -> dict[str, An
     kinds = dict.fromkeys(shape["type"] for layer in cell["layers"] for shape in layer["shapes"])
     if len(kinds) < 2:
         raise study.refusal("it has only one type of shape, so there are no parts to compare")
-    with subject.connected():
-        curves = {"whole": subject.simulate(study, subject.point[None], None)[subject.output][0]}
-        for kind in kinds:
-            layers = [
-                layer | {"shapes": [shape for shape in layer["shapes"] if shape["type"] == kind]}
-                for layer in cell["layers"]
-            ]
-            part = study.varied(cell=cell | {"layers": layers})
-            found = subject.simulate(part, subject.point[None], f"only-{kind}")
-            curves[f"{kind} only"] = found[subject.output][0]
+    curves = {"whole": subject.simulate(study, subject.point[None], None)[subject.output][0]}
+    for kind in kinds:
+        layers = [
+            layer | {"shapes": [shape for shape in layer["shapes"] if shape["type"] == kind]}
+            for layer in cell["layers"]
+        ]
+        part = study.varied(cell=cell | {"layers": layers})
+        found = subject.simulate(part, subject.point[None], f"only-{kind}")
+        curves[f"{kind} only"] = found[subject.output][0]
     return subject.write("parts", study, curves)
 
 

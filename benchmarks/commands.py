@@ -1,0 +1,122 @@
+"""Wall time of each command and of its function, on a small input and on one ten times as large.
+
+python benchmarks/commands.py
+
+The functions run in this process, after their imports. Each starts Ray itself, as in a notebook.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+import metafarm
+from common import HERE, header, row
+
+GALLERY = HERE.parent / "gallery"
+SHAPE = {"type": "ellipse", "size": ["a", "b"], "material": "film"}
+STUDY = {
+    "name": "holes",
+    "unit": "nm",
+    "parameters": {"a": {"min": 150, "max": 420}, "b": {"min": 120, "max": 380}},
+    "materials": {"film": {"n": 2.4}, "glass": {"n": 1.45}},
+    "cell": {
+        "period": [500, 500],
+        "below": "glass",
+        "layers": [{"thickness": 420, "shapes": [SHAPE]}],
+    },
+    "light": {"from": "below", "wavelengths": {"min": 800, "max": 1100, "points": 31}},
+}
+FUNCTIONS = {
+    "new": "new_study",
+    "materials": "search_materials",
+    "import": "import_dataset",
+    "export": "export_dataset",
+    "info": "summarise",
+    "design tolerance": "sweep_tolerance",
+    "design fields": "draw_fields",
+}
+
+
+def cases(n, fresh):
+    """Each command, with its arguments and its options. `n` is 1 or 10."""
+    data, model, side = f"data-{n}", f"model-{n}", n**0.5
+    arrays = {
+        f"{name}s": GALLERY / f"macrocell-{name}" / "model" for name in ("diameter", "position")
+    }
+    yield "new", [fresh("yaml")], {}
+    yield "materials", ["TiO2"], {}
+    yield "show", ["holes.yaml"], {"out": fresh("png")}
+    yield "simulate", ["holes.yaml"], {"samples": 32 * n, "out": fresh(first=data)}
+    yield "audit", [data], {"rows": n, "plot": fresh("png")}
+    yield "train", [data], {"out": fresh(first=model)}
+    yield "predict", [model], {"points": f"points-{n}.csv", "out": fresh("parquet")}
+    yield "import", [f"sweep-{n}.csv"], {"study": "holes.yaml", "out": fresh(first=f"old-{n}")}
+    yield "info", [f"old-{n}"], {}
+    yield "export", [f"old-{n}"], {"out": fresh("csv")}
+    yield "evaluate", ["model-1"], {"test": f"fresh-{n}", "out": fresh()}
+    yield "tune", [data], {"trials": n, "effort": 0.1, "out": fresh()}
+    yield "campaign", ["holes.yaml"], {"budget": 16 * n, "out": fresh()}
+    yield "design best", [model], {"accuracy": "draft", "out": fresh(first=f"best-{n}")}
+    yield "design tolerance", [f"best-{n}"], {"out": fresh()}
+    yield "design fields", [f"best-{n}"], {"out": fresh()}
+    large = {"size": round(44 * side), "iterations": 20, "out": fresh()}
+    yield "design hologram", ["text:Q"], arrays | large
+    lens = {"diameter": 16_000 * side, "focal_length": 16_000 * side, "out": fresh()}
+    yield "design metalens", [GALLERY / "nanofin" / "model"], lens
+
+
+def prepare():
+    Path("holes.yaml").write_text(yaml.safe_dump(STUDY))
+    random = np.random.default_rng(0)
+    for n in (1, 10):
+        points = pd.DataFrame(random.uniform(200, 350, (10_000 * n, 2)), columns=["a", "b"])
+        points.to_csv(f"points-{n}.csv", index=False)
+        band = pd.DataFrame({"wavelength (nm)": np.linspace(800, 1100, 31)})
+        sweep = points[: 1000 * n].merge(band, how="cross")
+        sweep.assign(transmittance_x=random.random(len(sweep))).to_csv(
+            f"sweep-{n}.csv", index=False
+        )
+        metafarm.simulate("holes.yaml", f"fresh-{n}", samples=16 * n, seed=1, accuracy="draft")
+
+
+def timed(function, *arguments, **options):
+    began = time.monotonic()
+    function(*arguments, **options)
+    return time.monotonic() - began
+
+
+def as_command(name, arguments, options):
+    flags = [(f"--{key.replace('_', '-')}", value) for key, value in options.items()]
+    words = [Path(sys.executable).with_name("metafarm"), *name.split(), *arguments]
+    words = [*map(str, itertools.chain(words, *flags))]
+    return timed(subprocess.run, words, check=True, capture_output=True)
+
+
+def as_function(name, arguments, options):
+    return timed(
+        getattr(metafarm, FUNCTIONS.get(name, name.replace(" ", "_"))), *arguments, **options
+    )
+
+
+if __name__ == "__main__":
+    numbers = itertools.count()
+
+    def fresh(suffix=None, first=None):
+        """A name for a result. Later commands read the `first` one."""
+        return first if first and not Path(first).exists() else f"{next(numbers)}.{suffix or 'out'}"
+
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        prepare()
+        header("command", "small, s", "large, s", "its function: small, s", "large, s")
+        runs = [(how, cases(n, fresh)) for how in (as_command, as_function) for n in (1, 10)]
+        for name, *_ in cases(1, fresh):
+            row(name, *(how(*next(listed)) for how, listed in runs))
