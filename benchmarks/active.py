@@ -29,7 +29,7 @@ from metafarm_training.training import in_process
 
 def curve(given, sources, strategy, seed, drafts=0, budget=None):
     pool, test = sources[:2]
-    ordered = sample(pool.study.space, len(pool.points()) if given.only_pool else 8192)
+    ordered = sample(pool.study.space, len(pool.points()) if given.only_pool else 32_768)
     options = Options(
         budget=budget or given.budget,
         recipe=given.recipe,

@@ -127,3 +127,11 @@ def test_exports_hold_every_value_and_come_back_whole(tmp_path):
         )
     with pytest.raises(InputError, match="is a dataset"):
         export_dataset(tmp_path / "data", tmp_path / "data" / "d.csv")
+
+
+def test_a_study_s_own_files_are_found_when_the_sweep_has_other_wavelengths(tmp_path):
+    (tmp_path / "glass.csv").write_text("wavelength (nm),n\n800,1.5\n1400,1.5\n")
+    study = STUDY | {"materials": STUDY["materials"] | {"glass": {"file": "glass.csv"}}}
+    (tmp_path / "sweep.csv").write_text(LONG.replace("1200", "1300"))
+    assert import_dataset(tmp_path / "sweep.csv", saved(study, tmp_path), tmp_path / "out") == 2
+    assert open_dataset(tmp_path / "out").study.light.wavelengths == (1000, 1300)

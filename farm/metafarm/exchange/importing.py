@@ -18,6 +18,7 @@ from metafarm.simulation import StudySource
 from metafarm.solvers import SolverSpec
 from metafarm.storage import Folder, Location
 from metafarm.study import Study, load_study
+from metafarm.study.loading import at_wavelengths
 from metafarm.study.outputs import POWERS
 from metafarm.tables import RADIANS, to_wavelengths
 
@@ -48,12 +49,13 @@ def import_dataset(
         convention: Needed for amplitudes: `physics` is exp(−iωt), and `engineering` exp(+jωt).
         origin: Where the rows come from. It is stored with the file's name and hash.
     """
+    home = Path(study).parent if isinstance(study, str | PathLike) else Path()
     path, study = Path(file), load_study(study).varied(outputs=None)
     stems = {name.removesuffix("_re") for name in study.outputs if name.endswith("_re")}
     wanted = {*study.outputs, *(stem + end for stem in stems for end in ("", "_abs", "_phase"))}
     sweep = read_sweep(path, study, {"": output or ""} | dict(columns or {}), wanted)
     values = _outputs(path, sweep, study, stems, convention)
-    study, order = _relit(path, study, sweep, unit)
+    study, order = _relit(path, study, home, sweep, unit)
     study = study.keeping(list(values))
     points = study.space.rounded(sweep.points)
     study.space.check(points, "Widen the study's ranges, or check the units.")
@@ -140,7 +142,9 @@ def _outputs(
     return values
 
 
-def _relit(path: Path, study: Study, sweep: Sweep, unit: str | None) -> tuple[Study, Real]:
+def _relit(
+    path: Path, study: Study, home: Path, sweep: Sweep, unit: str | None
+) -> tuple[Study, Real]:
     """The study at the sweep's wavelengths, and where each of those is in the sweep."""
     own = study.spec.unit
     if unit and sweep.unit and unit.casefold() != sweep.unit:
@@ -161,8 +165,4 @@ def _relit(path: Path, study: Study, sweep: Sweep, unit: str | None) -> tuple[St
     order = wavelengths.argsort()
     if len(band) == len(wavelengths) and np.allclose(np.sort(band), wavelengths[order], 1e-5, 0):
         return study, order[band.argsort().argsort()]
-    light = study.spec.light.model_dump() | {
-        "wavelengths": wavelengths[order].tolist(),
-        "frequencies_ghz": None,
-    }
-    return load_study(study.spec.model_dump() | {"light": light}), order
+    return at_wavelengths(study, wavelengths[order].tolist(), home), order

@@ -1,7 +1,7 @@
 """Reads a study file, and refuses it at once if any part cannot be simulated."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
@@ -25,7 +25,7 @@ from metafarm.study.yamlfile import read_yaml
 BUILT_IN = Path(__file__).parent.parent / "studies"
 MAX_RATIO = 200  # between the cell's size and the wavelength, either way
 OPAQUE = 500  # a sheet's conductance, over that of free space; it passes 0.4% of the field
-PROBES = 16
+PROBES, DENSE = 16, 10
 BOOKKEEPING = ("id", "derived_from", "status", "solver", "cpu_seconds", "energy_error")
 
 
@@ -47,6 +47,16 @@ def load_study(source: Study | str | PathLike[str] | Mapping[str, Any]) -> Study
         path = BUILT_IN / f"{source}.yaml"
     with _blamed_on(str(path)):
         return _resolve(read_yaml(path), path.parent)
+
+
+def at_wavelengths(study: Study, wavelengths: Sequence[float], folder: Path = Path()) -> Study:
+    """The study in other light. Beyond its band, its files are read again, from `folder`."""
+    light = study.spec.light.model_dump() | {"wavelengths": wavelengths, "frequencies_ghz": None}
+    band = study.light.wavelengths
+    # A fit to a few samples says too little of what lies between them.
+    if len(band) >= DENSE and min(band) <= min(wavelengths) and max(wavelengths) <= max(band):
+        return study.varied(light=light)
+    return _resolve(study.spec.model_dump() | {"light": light}, folder)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from metafarm.generate import find_rows
 from metafarm.study import Study
 from metafarm.study.sampling import MAX_POINTS, sample
 from metafarm.study.twins import Twin
-from metafarm_training.active.selection import METHODS, Pool
+from metafarm_training.active.selection import METHODS, Pool, thinned
 from metafarm_training.data import families
 from metafarm_training.design.objectives import Objective
 from metafarm_training.design.screening import screen
@@ -20,9 +20,11 @@ from metafarm_training.surrogate import Surrogate
 Strategy = Literal["active", "sobol", "random", "variance", "lcmd", "top"]
 ACTIVE = "variance"  # what `active` stands for
 POOL, PICKS_PER_POOL = 2048, 256
+FINER, MOST_SCORED = 16, 32_768  # points scored for each known one, so that picks can lie closer
 SOBOL_SHARE = 0.15  # of an active batch; it covers what the model is wrongly sure of
 # Structures with the lowest keys are held out for validation, where a chosen one would be wasted.
 LOW_KEYS = 0.25 * 2**64
+CAP = 0.98  # the quantile above which more doubt counts for nothing
 PROMISING = 0.04  # the share of a pool that a goal keeps
 
 
@@ -93,8 +95,13 @@ class Chooser:
             known = np.vstack([tried, picked])
             if not len(points := self._pool(known, left, model)):
                 break
+            doubt = model.doubt(points)
+            capped = doubt.clip(max=np.quantile(doubt, CAP)) / (doubt.mean() + 1e-30) + 1e-6
+            kept, share = thinned(capped, POOL)
+            points = points[kept]
             images, known = (self.study.space.to_unit(self._images(p)) for p in (points, known))
-            pool = Pool(images, known, model.doubt(points), self._cost(images[0], costs))
+            cost = self._cost(images[0], costs)
+            pool = Pool(images, known, doubt[kept], capped[kept], share, cost)
             picked = np.vstack([picked, points[method(pool, left)]])
         return picked
 
@@ -102,13 +109,14 @@ class Chooser:
         return np.array([points, *(twin.apply(self.study, points) for twin in self.twins)])
 
     def _pool(self, known: Real, count: int, model: Surrogate) -> Real:
-        points = self.plain(POOL * (4 if self.goal else 1), known)
+        size = min(MOST_SCORED, max(FINER * len(known), POOL * (4 if self.goal else 1)))
+        points = self.plain(size, known)
         kept = points[families(self.study, self.twins, points) > LOW_KEYS]
         points = kept if len(kept) > 2 * count else points
         if self.goal and len(points):
             hope = model.best_case(points, self.goal.output, self.goal.merit)
             points = points[np.argsort(-hope)[: max(2 * count, round(PROMISING * len(points)))]]
-        return points[:POOL]
+        return points
 
     def _cost(self, unit: Real, costs: tuple[Real, Real] | None) -> Real:
         if costs is None:

@@ -8,9 +8,8 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from metafarm.arrays import Real
+from metafarm.arrays import Integers, Real
 
-CAP = 0.98  # the quantile above which more doubt counts for nothing
 MOST_KNOWN = 2000  # rows that the variance is conditioned on
 
 
@@ -20,18 +19,17 @@ class Pool:
     Attributes:
         images: [copy, point, parameter] in the unit cube. The first copy is the pool itself.
         known: The same for the points that have been tried, or are about to be.
+        capped: The doubt, held down so that one sharp resonance does not take the whole batch.
+        share: How much of the space each point stands for.
         cost: Relative to that of a typical run.
     """
 
     images: Real
     known: Real
     doubt: Real
+    capped: Real
+    share: Real
     cost: Real
-
-    @property
-    def capped(self) -> Real:
-        """One sharp resonance must not take the whole batch."""
-        return np.minimum(self.doubt / (np.quantile(self.doubt, CAP) + 1e-30), 1) + 1e-6
 
     def nearest(self) -> tuple[Real, Real]:
         """Each point's distance from the nearest known one, and which that is."""
@@ -40,6 +38,13 @@ class Pool:
 
     def distance_from(self, at: int) -> Real:
         return cdist(self.images[:, at], self.images[0]).min(axis=0)
+
+
+def thinned(doubt: Real, most: int) -> tuple[Integers, Real]:
+    """Up to `most` points, denser where the doubt is, and how many each stands for."""
+    chance = np.minimum(1, doubt * most / doubt.sum()) if len(doubt) > most else np.ones(len(doubt))
+    kept = np.flatnonzero(np.random.default_rng(0).random(len(doubt)) < chance)[:most]
+    return kept, 1 / chance[kept]
 
 
 def top(pool: Pool, count: int) -> list[int]:
@@ -53,7 +58,9 @@ def lcmd(pool: Pool, count: int) -> list[int]:
     picked: list[int] = []
     while len(picked) < count and distance.any():
         size = weight * distance**2
-        picked.append(int(np.argmax(size * (cluster == np.bincount(cluster, size).argmax()))))
+        picked.append(
+            int(np.argmax(size * (cluster == np.bincount(cluster, size * pool.share).argmax())))
+        )
         new = pool.distance_from(picked[-1])
         cluster = np.where(new < distance, pool.known.shape[1] + len(picked), cluster)
         distance = np.minimum(distance, new)
@@ -77,7 +84,9 @@ def variance(pool: Pool, count: int) -> list[int]:
     root = cholesky(kernel(known, known[0]) + 1e-4 * np.eye(known.shape[1]), lower=True)
     explained = solve_triangular(root, kernel(known, pool.images[0]), lower=True)
     covariance = kernel(pool.images, pool.images[0]) - explained.T @ explained
-    weight = pool.capped**2 / (covariance.diagonal() + 0.1 * covariance.diagonal().mean())
+    weight = (
+        pool.share * pool.capped**2 / (covariance.diagonal() + 0.1 * covariance.diagonal().mean())
+    )
     picked: list[int] = []
     covariance, weight = covariance.astype(np.float32), weight.astype(np.float32)
     removed = weight @ covariance**2

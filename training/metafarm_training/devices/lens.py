@@ -12,7 +12,8 @@ from metafarm.dataset.schema import digest
 from metafarm.plots import png
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder
-from metafarm.study import Study, load_study
+from metafarm.study import Study
+from metafarm.study.loading import at_wavelengths
 from metafarm_training.design.checks import simulate_again
 from metafarm_training.devices.fins import Library, jones, turned
 from metafarm_training.devices.foci import (
@@ -187,14 +188,8 @@ class Lens:
         address: str | None,
     ) -> dict[str, dict[str, float]]:
         """The intensity at each focus under x light, relative to the incident light's."""
-        light = self.study.spec.light.model_dump() | {
-            "wavelengths": list(band),
-            "frequencies_ghz": None,
-        }
-        study, label = (
-            load_study(self.study.spec.model_dump() | {"light": light}),
-            f"sweep-{digest(repr(list(band)).encode())[:6]}",
-        )
+        study = at_wavelengths(self.study, list(band))
+        label = f"sweep-{digest(repr(list(band)).encode())[:6]}"
         exits = self._exits(
             layout,
             band,
