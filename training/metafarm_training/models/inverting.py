@@ -56,5 +56,10 @@ class Tandem(Inverting):
         return self.forward_net(0.5 + 0.4 * scaled)
 
     def errors(self, inputs: Tensor, targets: Tensor, moment: Moment) -> Tensor:
-        scaled = self.propose(inputs) if moment.part == "inverse_net" else targets
-        return (self.respond(scaled) - self.response.embed(inputs))[None]
+        wanted = self.response.embed(inputs)
+        if moment.part != "inverse_net":
+            return (self.respond(targets) - wanted)[None]
+        # Beyond the ranges the forward network knows nothing, and would promise anything.
+        scaled = self.propose(inputs)
+        inside = scaled.clamp(-1, 1)
+        return torch.cat([self.respond(inside) - wanted, scaled - inside], dim=1)[None]
