@@ -191,7 +191,7 @@ def _on_base(data: Any, study: Study) -> Any:
 
 def _suited_to(study: Study) -> str:
     if any(output.quantity == "field" for output in study.outputs.values()):
-        return "macrocell"
+        return "macrocell" if len(study.spec.parameters) == 1 else "rich-macrocell"
     lossy_metal = any(
         m.medium.is_metal(study.light.omega) and not m.medium.pec for m in study.materials.values()
     )

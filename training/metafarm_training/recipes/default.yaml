@@ -21,9 +21,12 @@ narrowband:
   stages:
     - {<<: *stage, batch: 256, epochs: 500, learning_rate: 0.007, weight_decay: 0, loss: huber, delta: 0.003}
 
-macrocell:
+macrocell: &macrocell
   members: 2
   outputs: [field]
   model: {architecture: scattering}
   stages:
     - {optimizer: soap, steps: 3000, epochs: 40, max_steps: 30000, batch: 4, learning_rate: 0.01, loss: huber, delta: 0.3, clip: 1}
+
+# A shifted or lopsided pillar answers its neighbours in more ways than a centred one.
+rich-macrocell: {<<: *macrocell, model: {architecture: scattering, dipoles: 8, others: 2}}

@@ -3,3 +3,4 @@ broadband: {base: default/broadband, inverse: {}}
 resonant: {base: default/resonant, inverse: {}}
 narrowband: {base: default/narrowband, inverse: {}}
 macrocell: {base: default/macrocell, inverse: {}}
+rich-macrocell: {base: default/rich-macrocell, inverse: {}}

@@ -12,8 +12,10 @@ resonant: &resonant
 
 narrowband: *resonant
 
-macrocell:
+macrocell: &macrocell
   members: 2
   outputs: [field]
   model: {architecture: scattering, dipoles: 3, rounds: 4}
   stages: [{<<: *stage, batch: 4, learning_rate: 0.01, loss: huber, delta: 0.3, clip: 1}]
+
+rich-macrocell: *macrocell
