@@ -31,4 +31,4 @@ browser:
 
 test: lint browser
 	$(BIN)/metafarm setup meep
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup

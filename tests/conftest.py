@@ -12,6 +12,17 @@ PLUGINS = Path(__file__).parent / "plugins"
 sys.path.append(str(PLUGINS))
 
 
+STARTS_RAY = ("cluster/", "test_commands", "test_campaign", "server_training", "gpu_fleet")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process runs those that start Ray, and the other the rest, each in its own order."""
+    for item in items:
+        on_ray = any(name in item.nodeid.partition("::")[0] for name in STARTS_RAY)
+        item.add_marker(pytest.mark.xdist_group("ray" if on_ray else "plain"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def outside_contacts(tmp_path_factory):
     """Gives every child process the stand-in solvers and the guard on its sockets."""
