@@ -30,7 +30,7 @@ from metafarm_training.loading import load_surrogate
 from metafarm_training.models.sites import SiteNetwork
 
 LEVELS, LIBRARY, CANDIDATES = 8, 29, 256
-CHECKED_UP_TO = 40  # sites on a side
+CHECKED_UP_TO, SHORT = 40, 12  # sites on a side
 GAP_NM, ERRORS_NM = 50, (-10, -5, 5, 10)
 SIZE_STRIDE, SHIFT_STRIDE = 0.12, 0.4  # of a range, over the root of the number of iterations
 
@@ -204,18 +204,26 @@ class Designer:
             gaps.append(pitch + np.roll(shift - half - worst, -1, axis) - (shift + half + worst))
         return float(np.min(gaps))
 
-    def _sensitivity(self, goal: FarField, sites: Real, field: Complex) -> dict[str, Any]:
-        """The position model knows only the listed sizes, so the other gives the change."""
+    def _sensitivity(
+        self, goal: FarField, sites: Real, field: Complex, folder: Folder
+    ) -> dict[str, Any]:
+        """The position model knows only the listed sizes, so the other gives the change.
+
+        That is a poor guide to a short period's resonances, which cost little to simulate.
+        """
         errors = self.options.errors
         errors = [e * self.nanometre for e in ERRORS_NM] if errors is None else errors
+        simulated = self.size <= SHORT and self.options.check is not False
         sizes, found = sites[..., [self.column]], {}
         base = predicted(self.sizer, sizes, "x", [0]) if len(errors) else 0
         for error in errors:
             self.options.watch(f"sizes off by {error:+g}")
-            wrong = (sizes + error).clip(*self.sizer.site.space.bounds[:, 0])
-            found[f"{error:+g}"] = goal.figures(
-                goal.powers(field + predicted(self.sizer, wrong, "x", [0]) - base)
-            )
+            if simulated:
+                powers = self._simulated(sites + self._widened(0 * sizes + error), folder)
+            else:
+                wrong = (sizes + error).clip(*self.sizer.site.space.bounds[:, 0])
+                powers = goal.powers(field + predicted(self.sizer, wrong, "x", [0]) - base)
+            found[f"{error:+g}"] = goal.figures(powers)
         return found
 
     def _simulated(self, sites: Real, folder: Folder) -> Real:
@@ -243,7 +251,7 @@ class Designer:
                 options.watch(f"predicting the far field {when}")
                 fields = {source: predicted(self.last, layout, source) for source in "xy"}
                 powers |= {f"surrogate, {s}, {when}": goal.powers(f) for s, f in fields.items()}
-            sensitivity = self._sensitivity(goal, sites, fields["x"])
+            sensitivity = self._sensitivity(goal, sites, fields["x"], folder)
             if self.size <= CHECKED_UP_TO if options.check is None else options.check:
                 for when, layout in layouts.items():
                     options.watch(f"simulating the whole array {when}")
