@@ -36,6 +36,12 @@ def test_tiles_give_the_field_and_the_gradient_of_one_pass(model_of, monkeypatch
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
 
 
+def test_the_gradient_is_that_of_finite_differences(gallery):
+    network = metafarm.load_model(gallery / "macrocell-position" / "model").network.double()
+    sites = torch.tensor(random_sites(network, 2, 2), requires_grad=True)
+    assert torch.autograd.gradcheck(lambda s: network.surface(s, "x", 0), sites, fast_mode=True)
+
+
 def test_a_mirrored_or_shifted_array_gives_the_mirrored_or_shifted_field(model_of):
     network = model_of("macrocell-position").network
     sites = random_sites(network, 6, 7)

@@ -10,6 +10,8 @@ The channels are sorted by how they behave under the site's mirrors and turns, a
 averaged over those. So the symmetry is exact, and one polarisation teaches the other.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -156,14 +158,19 @@ class _Solver(nn.Module):
         shape = sites.shape[:3]
         answers = self._answers(sites.flatten(0, 2), actions)
         carry = _kernel(self.carry, matrices, actions, actions)
-        incident = torch.stack([answers[:, 2 * source] for source in sources])
+        pairs: list[tuple[Tensor, Tensor]] = []
+        incident = _Lit.apply(answers, [2 * source for source in sources], pairs)
         amplitudes, change = incident, torch.zeros_like(_complex(incident))
         for step, momentum in _complex(self.steps)[:rounds]:
             arriving = _convolve(
                 amplitudes.view(-1, *shape[1:], 2 * self.size), carry, periodic, same=True
             )
             arriving = arriving.reshape(len(sources), -1, 2 * self.size).transpose(0, 1)
-            miss = incident - amplitudes + torch.bmm(arriving, answers).transpose(0, 1)
+            miss = (
+                incident
+                - amplitudes
+                + _Answer.apply(arriving, answers.detach(), pairs).transpose(0, 1)
+            )
             change = step * _complex(miss.contiguous()) + momentum * change
             amplitudes = amplitudes + torch.view_as_real(change).flatten(-2)
             size = amplitudes.square().sum(dim=-1, keepdim=True)
@@ -185,6 +192,43 @@ class _Solver(nn.Module):
             answers = shift.mT @ answers @ shift
         pairs = torch.view_as_real(torch.stack([answers, 1j * answers], dim=2))
         return pairs.view(sites.shape[0], 2 * self.size, -1)
+
+
+class _Answer(torch.autograd.Function):
+    """`arriving @ answers`. It leaves the gradient of the answers to `_Lit`, in `pairs`."""
+
+    @staticmethod
+    def forward(ctx: Any, arriving: Tensor, answers: Tensor, pairs: list[Any]) -> Tensor:
+        ctx.save_for_backward(arriving, answers)
+        ctx.pairs = pairs
+        return torch.bmm(arriving, answers)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        arriving, answers = ctx.saved_tensors
+        ctx.pairs.append((arriving, gradient))
+        return torch.bmm(gradient.contiguous(), answers.mT), None, None
+
+
+class _Lit(torch.autograd.Function):
+    """The answers to the incident light, from which every round follows.
+
+    So its gradient comes last, and one product serves all rounds, where each would fill a matrix
+    for every site.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, answers: Tensor, rows: list[int], pairs: list[Any]) -> Tensor:
+        ctx.rows, ctx.pairs = rows, pairs
+        return torch.stack([answers[:, row] for row in rows])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        arriving, later = (torch.cat(parts, dim=1) for parts in zip(*ctx.pairs, strict=True))
+        ctx.pairs.clear()
+        total = torch.bmm(arriving.mT, later)
+        total[:, ctx.rows] += gradient.transpose(0, 1)
+        return total, None, None
 
 
 def _complex(pairs: Tensor) -> Tensor:
