@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -38,16 +39,24 @@ class Dense(Network):
         hidden: Widths = (400, 400, 400)
         activation: Activation = "relu"
 
+    usual: Tensor
+
     def __init__(self, settings: Settings, study: Study, members: int) -> None:
         super().__init__(settings, study, members)
         require_powers(study)
         self.layers = self._layers(study.space.size, study.output_count)
+        self.register_buffer("usual", torch.zeros(study.output_count))
+
+    def adapt(self, points: Tensor, values: Tensor) -> None:
+        """Start from the mean. On its way down from a half, Adam would saturate the sigmoid."""
+        if not self.usual.any():
+            self.usual.copy_(values.mean(dim=0).logit(1e-3))
 
     def _layers(self, inputs: int, outputs: int) -> nn.Module:
         return dense_layers([inputs, *self.settings.hidden, outputs], self.settings.activation)
 
     def outputs(self, inputs: Tensor) -> Tensor:
-        return self.layers(inputs).sigmoid()[None]
+        return (self.layers(inputs) + self.usual).sigmoid()[None]
 
 
 class Conv1d(Dense):
