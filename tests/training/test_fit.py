@@ -16,6 +16,7 @@ from metafarm import load_study
 from metafarm.errors import InputError
 from metafarm.study.sampling import sample
 from metafarm_training.fit import fit, loss_of
+from metafarm_training.optimizers import REFRESH, Soap
 from metafarm_training.recipe import Recipe, ShapeLoss, Stage, built_in_recipes, load_recipe
 from metafarm_training.training import open_examples, plan_task
 from metafarm_training.worker import Worker
@@ -77,10 +78,21 @@ def test_soap_goes_further_than_adam_in_the_same_steps(tmp_path):
     data = write_rows(tmp_path, line_study(9, ["transmittance"]), sample(SPACE, 256), ripple)
     stage = STAGE | {"steps": 400, "batch": 64}
     adam, soap = (
-        fit(task_of(data, stage | {"optimizer": name})).history[-1]["validation_loss"]
-        for name in ("adam", "soap")
+        sum(fit(replace(task, seed=seed)).history[-1]["validation_loss"] for seed in range(3))
+        for task in (task_of(data, stage | {"optimizer": name}) for name in ("adam", "soap"))
     )
     assert soap < adam / 2
+
+
+def test_soap_takes_no_great_step_when_its_basis_changes():
+    """The gradient turns just before the basis is found anew, and is then gone."""
+    weight = torch.nn.Parameter(torch.zeros(1, 4, 4))
+    optimizer, corners = Soap([weight], 1.0, 0.0), torch.eye(4).diag_embed()
+    for step in range(1, REFRESH + 1):
+        weight.grad = (corners[0] + 1e4 * corners[1] * (step == REFRESH - 1))[None]
+        before = weight.detach().clone()
+        optimizer.step()
+        assert (weight - before).abs().max() < 10
 
 
 def test_divergence_is_explained(lines):

@@ -10,6 +10,7 @@ from metafarm_training.recipe import Stage
 
 FIRST, SECOND = 0.9, 0.98  # the decay of the two moments
 REFRESH = 25  # steps between two eigendecompositions
+LARGEST = 2.0  # of a step along one direction, over the learning rate
 LONGEST_SIDE = 400  # beyond it, the eigendecomposition costs more than it saves
 
 
@@ -66,4 +67,5 @@ def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
     state["second"].lerp_(turned(gradient).square_(), 1 - SECOND)
     size = state["second"].sqrt().add_(1e-12)
     bias = (1 - SECOND**step) ** 0.5 / (1 - FIRST**step)
-    return turned(turned(state["first"]).div_(size), back=True).mul_(bias)
+    # A new basis can put momentum where the second moment has seen nothing yet.
+    return turned(turned(state["first"]).div_(size).mul_(bias).clamp_(-LARGEST, LARGEST), back=True)
