@@ -78,7 +78,7 @@ class SiteNetwork(Network):
             transposed = swap.formula(self.site, sites, sites.new_tensor).transpose(0, 1)
             return self.surface(transposed, self.sources[0], member).flip(0).mT
         at, (ny, nx) = self.sources.index(source), sites.shape[:2]
-        if max(nx, ny) <= self.tile:
+        if max(nx, ny) <= 1.5 * self.tile:  # a tile with its margins is about as large
             return self.fields(sites[None], member)[0, at]
 
         def part(patch: Tensor) -> Tensor:
