@@ -104,9 +104,9 @@ def test_rounds_warm_start_and_pick_the_same_whether_or_not_they_overlap(tmp_pat
 
 
 def test_a_campaign_stops_at_its_error_or_its_solver_time(tmp_path):
-    second = finished(tmp_path / "whole", budget=24, rounds=3)[1]["validation_mse"]
-    stopped = finished(tmp_path / "a", budget=24, rounds=3, target_error=second)
-    assert [entry["rows"] for entry in stopped] == [8, 16]
+    errors = [e["validation_mse"] for e in finished(tmp_path / "whole", budget=24, rounds=3)][:2]
+    stopped = finished(tmp_path / "a", budget=24, rounds=3, target_error=min(errors))
+    assert [entry["rows"] for entry in stopped] == [8, 16][: 1 + np.argmin(errors)]
     each = finished(tmp_path / "b", budget=8)[-1]["solver_cpu_seconds"] / 8
     spent = [
         e["solver_cpu_seconds"] / each for e in finished(tmp_path / "c", solver_seconds=40 * each)
