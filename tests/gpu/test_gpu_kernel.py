@@ -138,7 +138,8 @@ def test_jobs_share_launches_or_wait_for_room_and_keep_their_answers(
 ):
     study = patterned(rectangle(["v", 140], angle="v - 100"), thickness="v", polarizations="x")
     study = load_study(study | {"parameters": {"v": {"min": 100, "max": 300}}})
-    jobs = [Job(np.array([v])) for v in (100.0, 130.0, 190.0, 240.0, 300.0)]
+    # The pool grows to the largest run, so no two of these may fit in the room of one.
+    jobs = [Job(np.array([v])) for v in (210.0, 230.0, 250.0, 270.0, 300.0)]
     alone = [row for job in jobs for row in in_process(study, COARSE, iter([job]), 1)]
 
     device, batches = part("device"), []
