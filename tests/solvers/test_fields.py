@@ -9,7 +9,7 @@ from metafarm import Cut, field_maps
 from metafarm.conformance import cell_study
 from metafarm.solvers.grid.run import Run
 from metafarm.solvers.settings import Settings
-from metafarm.solvers.yee import YeeSolver, kernel
+from metafarm.solvers.yee import YeeSolver, cpu, kernel
 from metafarm.solvers.yee.engine import YeeStepper
 
 BOTH = pytest.mark.parametrize("name", ["yee", "meep"])
@@ -100,6 +100,35 @@ def test_threads_give_the_same_fields():
     np.testing.assert_array_equal(alone, shared)
 
 
+TURNED = rectangle([230, 120], angle=30, center=[150, 170])  # across both seams
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("shape", "bloch"),
+    [
+        (TURNED, (0, 0)),
+        (TURNED, (0.002, 0)),
+        (TURNED, (0, 0.002)),
+        (TURNED | {"material": "pec"}, (0, 0)),
+        ({"type": "circle", "diameter": 395, "material": "pillar"}, (0, 0)),  # two mirrors
+    ],
+)
+def test_bands_of_rows_give_the_fields_of_whole_planes(monkeypatch, shape, bloch, threads):
+    scene = scene_of(patterned(shape, thickness=20, polarizations="x"))
+    run, settings = Run(scene, scene, bloch), Settings(accuracy="draft", step=7)
+    monkeypatch.setattr(cpu, "DEPTH", 5)
+    monkeypatch.setattr(cpu, "PARALLEL_FROM", 0)
+    whole = YeeStepper(run, settings, 1)
+    monkeypatch.setattr(cpu, "STRIP_CELLS", 100)
+    monkeypatch.setattr(cpu, "BAND_ROWS", 5)
+    banded = YeeStepper(run, settings, threads)
+    assert banded.memory.layout.band < banded.memory.ny < whole.memory.layout.band
+    expected = whole.advance(6)[0]
+    assert abs(expected[:, 1]).max() > 0
+    np.testing.assert_array_equal(banded.advance(6)[0], expected)
+
+
 def test_a_large_lossless_cell_takes_at_most_64_bytes_for_each_cell():
     diameters = np.random.default_rng(0).uniform(100, 240, 81)
     scene = scene_of(macrocell([9, 9]), d=diameters)
@@ -116,6 +145,6 @@ def test_the_kernel_is_vectorised():
     scene = scene_of(cell_study([], [700]))
     stepper = YeeStepper(Run(scene, scene), Settings(), 1)
     m = stepper.memory
-    kernel.step_plane(m.f, m.table, stepper._z, m.poles, m.layout, 1, 0j)
-    code = kernel.step_plane.inspect_llvm(kernel.step_plane.signatures[0])
+    kernel.step_band(m.f, m.table, stepper._z, m.poles, m.layout, 1, 0, 0, 0j)
+    code = kernel.step_band.inspect_llvm(kernel.step_band.signatures[0])
     assert code.count("fmul contract <16 x float>") >= 30

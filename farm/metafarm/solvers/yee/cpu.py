@@ -11,8 +11,11 @@ from metafarm.solvers.grid.run import Run
 from metafarm.solvers.settings import Settings
 from metafarm.solvers.yee import kernel
 from metafarm.solvers.yee.domain import Domain
+from metafarm.solvers.yee.memory import Order
 
-DEPTH = 8  # time steps that sweep up the z axis together
+DEPTH = 12  # time steps that sweep up the z axis together, at most
+STRIP_CELLS = 6000  # so that a strip stays in the L2 cache
+BAND_ROWS = 8  # fewer would not make up for the rows that each step trails by
 PARALLEL_FROM = 2000  # cells in a plane; on smaller ones, threads spend their time meeting
 # A thin gap traps waves a few cells long, to whose evanescent tails no absorbing boundary can be
 # passive. They grow out of rounding, by up to 0.1% a step, so a long run filters them out in time.
@@ -23,16 +26,22 @@ class YeeStepper(Domain):
     def __init__(self, run: Run, settings: Settings, threads: int) -> None:
         self._threads, self._done = threads, 0
         super().__init__(run, settings)
-        self._sift_at = 2 * self._samples(SIFT_EVERY) * self.pulse.every
+        self._sift_every = math.ceil(SIFT_EVERY / self.pulse.every) * self.pulse.every
+        self._sift_at = 2 * self._sift_every
         self._sifted: Real | None = None
 
-    def _samples(self, steps: int) -> int:
-        return math.ceil(steps / self.pulse.every)
-
-    def _planes_at_once(self, cells: int, planes: int) -> int:
-        if cells < PARALLEL_FROM:
+    def _order(self, nx: int, ny: int, planes: int) -> Order:
+        if nx * ny < PARALLEL_FROM:
             self._threads = 1
-        return 2 * max(DEPTH, self._threads) if self._threads > 1 else 1
+        strip = math.ceil(STRIP_CELLS / nx)
+        band = strip * math.ceil(BAND_ROWS / strip)
+        if ny > max(2 * band, 4 * self._depth):
+            return Order(planes, band, strip)
+        return Order(2 * self._depth if self._threads > 1 else 1)
+
+    @property
+    def _depth(self) -> int:
+        return max(DEPTH, self._threads)
 
     def advance(self, count: int) -> tuple[Complex, list[Complex]]:
         if not self._slices:
@@ -45,29 +54,32 @@ class YeeStepper(Domain):
 
     def _step(self, count: int) -> Complex:
         parts, every = [], self.pulse.every
-        reach = self._samples(SIFT_REACH) * every
         while count:
-            if self._done == self._sift_at - reach:
-                self._sifted = self._filtered(reach)
-            until = self._sift_at - reach * (self._sifted is None)
-            parts.append(self._run(min(count, (until - self._done) // every), every))
+            plain = min(count, (self._sift_at - SIFT_REACH - 1 - self._done) // every)
+            parts.append(self._run(plain, every) if plain > 0 else self._sift())
             count -= len(parts[-1])
-            if self._done == self._sift_at:
-                self.memory.f[self.memory.changing :], self._sifted = self._sifted, None
-                self._sift_at += self._samples(SIFT_EVERY) * every + reach
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _filtered(self, reach: int) -> Real:
-        """The state `reach` steps on, without what is far above the band. Nothing is advanced."""
-        state = self.memory.f[self.memory.changing :]
+    def _sift(self) -> Complex:
+        """Take one sample. The states round `_sift_at` are summed, to replace the one there."""
+        state, end = self.memory.f[self.memory.changing :], self._done + self.pulse.every
+        if self._sifted is None:
+            self._sifted = np.zeros_like(state)
+        if (before := self._sift_at - SIFT_REACH - 1 - self._done) > 0:
+            self._run(1, before)
         cutoff = min(1.0, (self.pulse.band[1] * self.mesh.dt + 0.3) / np.pi)
-        weights = np.sinc(cutoff * np.arange(-reach, reach + 1)) * np.kaiser(2 * reach + 1, 14)
-        before, total = state.copy(), np.zeros_like(state)
-        for weight in (weights / weights.sum()).astype(np.float32):
-            total += weight * state
-            self._run(1, 1)
-        state[:], self._done = before, self._done - len(weights)
-        return total
+        offsets = np.arange(-SIFT_REACH, SIFT_REACH + 1)
+        weights = np.sinc(cutoff * offsets) * np.kaiser(len(offsets), 14)
+        weights = (weights / weights.sum()).astype(np.float32)
+        for step in range(self._done + 1, end + SIFT_REACH * (end == self._sift_at) + 1):
+            planes = self._run(1, 1)
+            kernel.add(self._sifted, weights[step - self._sift_at + SIFT_REACH], state)
+            if step == end:
+                sample = planes
+        if end == self._sift_at:
+            state[:], self._sifted, self._done = self._sifted, None, end
+            self._sift_at += self._sift_every
+        return sample
 
     def _run(self, count: int, every: int) -> Complex:
         m, steps = self.memory, count * every
@@ -80,7 +92,7 @@ class YeeStepper(Domain):
         if self._threads > 1:
             numba.set_num_threads(min(self._threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
             advance = kernel.advance_in_parallel
-        rows, depth = currents.reshape(count, -1), max(DEPTH, self._threads)
+        rows, depth = currents.reshape(count, -1), math.ceil(every / math.ceil(every / self._depth))
         advance(m.f, m.table, self._z, m.poles, m.layout, rows, depth, self._monitors, out)
         planes = out[..., : m.ny * m.row].reshape(*out.shape[:4], m.ny, m.row)[..., : m.nx]
         return (

@@ -16,7 +16,7 @@ from metafarm.solvers.grid.pulse import design_pulse
 from metafarm.solvers.grid.run import Run
 from metafarm.solvers.settings import Settings
 from metafarm.solvers.yee.boundary import allowed_reflections, design_boundary, z_terms
-from metafarm.solvers.yee.memory import Memory
+from metafarm.solvers.yee.memory import Memory, Order
 
 # The (z, y, x) along which Ex, Ey, Ez, Hx, Hy and Hz lie half a cell short of a cell's centre.
 OFF_CENTRE = ((1, 1, 0), (1, 0, 1), (0, 1, 1), (0, 0, 1), (0, 1, 0), (1, 0, 0))
@@ -59,19 +59,17 @@ class Domain(ABC):
         self._monitors = np.array([under, under + len(stack.kinds) - 1])
 
         halved = (x_mirror is not None, y_mirror is not None)
-        plane = x.cells * y.cells // 2 ** sum(halved)
+        nx, ny = x.cells // (1 + halved[0]), y.cells // (1 + halved[1])
         self.memory = Memory(
             *(mesh, basis, stack.planes, kinds, np.flatnonzero(self._z[:, :, 2].any(axis=1))),
-            *(halved, run.bloch, self._first),
-            at_once=self._planes_at_once(plane, len(kinds)),
+            *(halved, run.bloch, self._first, self._order(nx, ny, len(kinds))),
         )
-        self.cells = plane * len(kinds)
+        self.cells = nx * ny * len(kinds)
         self._slices = [locate(cut, mesh, cell_heights(steps, pad[0] + 1)) for cut in run.cuts]
         self.cut_axes = [where.axes for where in self._slices]
 
     @abstractmethod
-    def _planes_at_once(self, cells: int, planes: int) -> int:
-        """How many neighbouring planes, of `cells` each, may be in the middle of an update."""
+    def _order(self, nx: int, ny: int, planes: int) -> Order: ...
 
     def _boundary(self, medium: Medium, step: float, reflection: float) -> Real:
         omega, axes = self.run.scene.light.omega, (self.mesh.x, self.mesh.y)

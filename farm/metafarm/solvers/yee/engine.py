@@ -14,7 +14,7 @@ from metafarm.solvers.yee.gpu import find_gpu
 
 class YeeSolver(TimeDomainSolver):
     cell_steps_per_second = 1.2e9
-    bytes_per_cell = 40
+    bytes_per_cell = 64  # with the copy of the fields that a long run filters into
 
     @classmethod
     def check(cls) -> str:

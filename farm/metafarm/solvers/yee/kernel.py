@@ -4,6 +4,10 @@ All state lives in one float32 array, `f`. A z plane is six flat runs (Ex, Ey, E
 a ghost row before and after each, and a ghost column where x is periodic. An x mirror is an
 electric wall, which a zero coefficient provides; a y mirror is a magnetic wall. Complex fields
 are two real copies that meet only in the ghosts.
+
+Several time steps sweep up the z axis together, so that a plane is used again while it is in the
+cache. Planes too large for that are swept in bands of rows, where each step also trails the one
+before it along y.
 """
 
 import inspect
@@ -28,7 +32,7 @@ from metafarm.solvers.yee.simd import (
     swap_float_mode,
 )
 
-STRIP = 2 * WIDTH  # rows that are updated together; a multiple of WIDTH, so vectors do not straddle
+Rows = tuple[int, int]  # the first, and the one after the last
 
 # Without reference counting, passing an array to a function costs nothing.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "forceinline": True}
@@ -57,8 +61,8 @@ _terms, _step_h, _step_e, _coupled = equations.compile_equations(
 
 
 @inlined
-def _vectors(g: Layout, strip: int) -> range:
-    return range(strip * STRIP * g.row, min((strip + 1) * STRIP * g.row, g.size), WIDTH)
+def _vectors(g: Layout, rows: Rows) -> range:
+    return range(rows[0] * g.row, rows[1] * g.row, WIDTH)
 
 
 @inlined
@@ -68,9 +72,9 @@ def _steps(z: Real, g: Layout, k: int, field: int) -> Any:
 
 
 @inlined
-def _update_h(f: Real, table: Integers, z: Real, g: Layout, k: int, shift: int, strip: int) -> None:
+def _update_h(f: Real, table: Integers, z: Real, g: Layout, k: int, shift: int, rows: Rows) -> None:
     s, row, up = g.stride, g.row, 6 * g.stride
-    t, c, vectors = _terms(table[k], 0, s), _steps(z, g, k, 0), _vectors(g, strip)
+    t, c, vectors = _terms(table[k], 0, s), _steps(z, g, k, 0), _vectors(g, rows)
     ex = t.fields + shift
     ey, ez, hx, hy, hz = ex + s, ex + 2 * s, ex + 3 * s, ex + 4 * s, ex + 5 * s
     next_y, next_z = load(f, ey + vectors.start), load(f, ez + vectors.start)
@@ -91,10 +95,10 @@ def _update_h(f: Real, table: Integers, z: Real, g: Layout, k: int, shift: int, 
 
 @inlined
 def _update_e(
-    f: Real, table: Integers, z: Real, poles: Real, g: Layout, k: int, shift: int, strip: int
+    f: Real, table: Integers, z: Real, poles: Real, g: Layout, k: int, shift: int, rows: Rows
 ) -> None:
     s, row, down = g.stride, g.row, 6 * g.stride
-    t, c, vectors = _terms(table[k], 0, s), _steps(z, g, k, 1), _vectors(g, strip)
+    t, c, vectors = _terms(table[k], 0, s), _steps(z, g, k, 1), _vectors(g, rows)
     ex, scratch = t.fields + shift, t.scratch + shift
     ey, ez, hx, hy, hz = ex + s, ex + 2 * s, ex + 3 * s, ex + 4 * s, ex + 5 * s
     last_y, last_z = load(f, hy - WIDTH + vectors.start), load(f, hz - WIDTH + vectors.start)
@@ -117,11 +121,11 @@ def _update_e(
 
 
 @inlined
-def _couple(f: Real, table: Integers, g: Layout, k: int, shift: int, strip: int) -> None:
+def _couple(f: Real, table: Integers, g: Layout, k: int, shift: int, rows: Rows) -> None:
     t, row = _terms(table[k], 0, g.stride), g.row
     ex, x = t.fields + shift, t.scratch + shift
     ey, y = ex + g.stride, x + g.stride
-    for p in _vectors(g, strip):
+    for p in _vectors(g, rows):
         if not f[np.uint64(t.coupling + g.stride + p)]:  # the flag of a vector that is near no wall
             continue
         dx = load(f, x + p) + load(f, x - 1 + p), load(f, x + row + p) + load(f, x + row - 1 + p)
@@ -144,82 +148,118 @@ def _copy(f: Real, g: Layout, to: int, source: int, count: int, step: int, phase
 
 
 @inlined
-def _wrap_y(f: Real, g: Layout, at: int, forward: bool) -> None:
-    """Fill the ghost row after the last one, or else the one before the first."""
-    if g.periodic_y and forward:
+def _wrap_y(f: Real, g: Layout, at: int, rows: Rows, forward: bool) -> None:
+    """Fill the ghost row after the last one, or else the one before the first, if it is read."""
+    if g.periodic_y and forward and rows[1] == g.ny:
         _copy(f, g, at + g.ny * g.row, at, g.nx, 1, g.phase_y)
-    elif g.periodic_y:
+    elif g.periodic_y and not forward and rows[0] == 0:
         _copy(f, g, at - g.row, at + (g.ny - 1) * g.row, g.nx, 1, g.phase_y.conjugate())
 
 
 @inlined
-def _wrap_x(f: Real, g: Layout, at: int, rows: int, forward: bool) -> None:
+def _wrap_x(f: Real, g: Layout, at: int, rows: Rows, forward: bool) -> None:
+    at, count = at + rows[0] * g.row, rows[1] - rows[0]
     if g.periodic_x and forward:
-        _copy(f, g, at + g.nx, at, rows, g.row, g.phase_x)
+        _copy(f, g, at + g.nx, at, count, g.row, g.phase_x)
     elif g.periodic_x:
-        _copy(f, g, at - 1, at + g.nx - 1, rows, g.row, g.phase_x.conjugate())
+        _copy(f, g, at - 1, at + g.nx - 1, count, g.row, g.phase_x.conjugate())
 
 
 @inlined
-def _strip_h(f: Real, table: Integers, z: Real, g: Layout, k: int, strip: int) -> None:
-    s, first = g.stride, table[k, FIELDS] + strip * STRIP * g.row
-    rows = min(STRIP, g.ny - strip * STRIP)
+def _rows_h(f: Real, table: Integers, z: Real, g: Layout, k: int, rows: Rows) -> None:
+    s, ex = g.stride, table[k, FIELDS]
+    _wrap_y(f, g, ex, rows, True)
+    _wrap_y(f, g, ex + 2 * s, rows, True)
+    _wrap_x(f, g, ex + s, rows, True)
+    _wrap_x(f, g, ex + 2 * s, rows, True)
     for part in range(g.parts):
         shift = part * g.part_stride
-        _update_h(f, table, z, g, k, shift, strip)
-        if not g.periodic_y and strip * STRIP + rows == g.ny:
-            wall = first + shift + (rows - 1) * g.row
-            for p in range(0, g.row, WIDTH):
-                store(f, wall + 3 * s + p, splat(0.0))
-                store(f, wall + 5 * s + p, splat(0.0))
-    _wrap_x(f, g, first + 4 * s, rows, False)
-    _wrap_x(f, g, first + 5 * s, rows, False)
+        _update_h(f, table, z, g, k, shift, rows)
+        if not g.periodic_y and rows[1] == g.ny:
+            for p in _vectors(g, (g.ny - 1, g.ny)):
+                store(f, ex + shift + 3 * s + p, splat(0.0))
+                store(f, ex + shift + 5 * s + p, splat(0.0))
 
 
 @inlined
-def step_plane(
-    f: Real, table: Integers, z: Real, poles: Real, g: Layout, k: int, current: complex
+def _rows_e(
+    f: Real, table: Integers, z: Real, poles: Real, g: Layout, k: int, rows: Rows, current: complex
 ) -> None:
-    """H, then E, on plane k. The plane below must be one step ahead, and the one above not.
-
-    A large plane does not fit in the cache, so both are done one strip of rows at a time.
-    """
-    s, ex, scratch = g.stride, table[k, FIELDS], table[k, SCRATCH]
-    strips = (g.ny + STRIP - 1) // STRIP
-    for at in range(strips + 1):
-        # The last strip's H comes first, since the first strip's E wraps round to it.
-        if at < strips:
-            _strip_h(f, table, z, g, k, at - 1 if at else strips - 1)
-        if at == 0:
-            _wrap_y(f, g, ex + 3 * s, False)
-            _wrap_y(f, g, ex + 5 * s, False)
-        else:
-            for part in range(g.parts):
-                _update_e(f, table, z, poles, g, k, part * g.part_stride, at - 1)
-    if k == 0:  # Ex and Ey lie on the metal wall behind the absorber; Ez is half a step above it
-        for part in range(g.parts):
-            for p in range(0, g.size, WIDTH):
-                store(f, ex + part * g.part_stride + p, splat(0.0))
-                store(f, ex + part * g.part_stride + s + p, splat(0.0))
-    if table[k, COUPLING]:
-        _wrap_y(f, g, scratch, True)
-        _wrap_x(f, g, scratch, g.ny + 1, False)
-        _wrap_y(f, g, scratch + s, False)
-        _wrap_x(f, g, scratch + s - g.row, g.ny + 1, True)
-        for part in range(g.parts):
-            for strip in range(strips - 1, -1, -1):  # the last strips are still in the cache
-                _couple(f, table, g, k, part * g.part_stride, strip)
-    if k == g.source_plane and current != 0:
-        for part in range(g.parts):
-            at, amount = ex + part * g.part_stride, current * (-1j if part else 1)
-            for p in range(0, g.size, WIDTH):
+    s, ex = g.stride, table[k, FIELDS]
+    _wrap_y(f, g, ex + 3 * s, rows, False)
+    _wrap_y(f, g, ex + 5 * s, rows, False)
+    _wrap_x(f, g, ex + 4 * s, rows, False)
+    _wrap_x(f, g, ex + 5 * s, rows, False)
+    for part in range(g.parts):
+        at = ex + part * g.part_stride
+        _update_e(f, table, z, poles, g, k, part * g.part_stride, rows)
+        if k == 0:  # Ex and Ey lie on the metal wall behind the absorber; Ez is half a step above
+            for p in _vectors(g, rows):
+                store(f, at + p, splat(0.0))
+                store(f, at + s + p, splat(0.0))
+        if k == g.source_plane and current != 0:
+            amount = current * (-1j if part else 1)
+            for p in _vectors(g, rows):
                 cosine, sine = load(f, g.source + p), load(f, g.source + s + p)
                 added = splat(amount.real) * cosine - splat(amount.imag) * sine
                 store(f, at + p, load(f, at + p) + added)
-    _wrap_y(f, g, ex, True)
-    _wrap_y(f, g, ex + 2 * s, True)
-    _wrap_x(f, g, ex + s, g.ny, True)
-    _wrap_x(f, g, ex + 2 * s, g.ny, True)
+
+
+@inlined
+def _rows_coupled(f: Real, table: Integers, g: Layout, k: int, rows: Rows) -> None:
+    x, y = table[k, SCRATCH], table[k, SCRATCH] + g.stride
+    _wrap_y(f, g, x, rows, True)
+    _wrap_x(f, g, x, (rows[0], rows[1] + 1), False)
+    _wrap_y(f, g, y, rows, False)
+    _wrap_x(f, g, y, (rows[0] - 1, rows[1]), True)
+    for part in range(g.parts):
+        _couple(f, table, g, k, part * g.part_stride, rows)
+
+
+@inlined
+def _strip(g: Layout, first: int, start: int, lap: int) -> Rows:
+    """The rows from `first` on, of a sweep from `start` that ends there on a second lap."""
+    low, high = max(first, start), min(first + g.strip, start + g.ny)
+    return max(low - lap * g.ny, 0), min(high - lap * g.ny, g.ny)
+
+
+@inlined
+def step_band(
+    f: Real,
+    table: Integers,
+    z: Real,
+    poles: Real,
+    g: Layout,
+    k: int,
+    band: int,
+    lag: int,
+    current: complex,
+) -> None:
+    """H, then E, on a band of plane k. The plane below must be a step ahead, and the one above not.
+
+    Where y is periodic, the first rows depend on the last. So each update starts further on than
+    the one that it reads, and leaves the rows before that to the last band.
+    """
+    turns = int(g.periodic_y and g.band < g.ny)
+    start, first = turns * g.skew * lag, band * g.band - g.skew * lag
+    for row in range(first, first + g.band, g.strip):
+        for lap in range(1 + turns):
+            rows = _strip(g, row, start, lap)
+            if rows[0] < rows[1]:
+                _rows_h(f, table, z, g, k, rows)
+        for lap in range(1 + turns):
+            rows = _strip(g, row, start + turns, lap)
+            if rows[0] < rows[1]:
+                _rows_e(f, table, z, poles, g, k, rows, current)
+        for lap in range(1 + turns if table[k, COUPLING] else 0):
+            rows = _strip(g, row - 1, start + 2 * turns, lap)
+            if rows[0] < rows[1]:
+                _rows_coupled(f, table, g, k, rows)
+
+
+@inlined
+def _bands(g: Layout, steps: int) -> range:
+    return range((g.ny + 2 * g.skew * steps) // g.band + 1)
 
 
 @inlined
@@ -250,17 +290,18 @@ def advance(
 ) -> None:
     """Take a sample after each row of `currents`, which has one value for each time step.
 
-    `depth` steps sweep up the z axis together, each one plane behind the last, so that a plane is
-    used several times while it is in the cache.
+    `depth` steps sweep up the z axis together, each one plane behind the last.
     """
     mode = swap_float_mode(FLUSH_DENORMALS)
     planes, steps = len(table), currents.shape[1]
     for sample in range(len(currents)):
         for start in range(0, steps, depth):
             count = min(depth, steps - start)
-            for front in range(planes + count - 1):
-                for lag in range(max(0, front - planes + 1), min(count, front + 1)):
-                    step_plane(f, table, z, poles, g, front - lag, currents[sample, start + lag])
+            for band in _bands(g, count):
+                for front in range(planes + count - 1):
+                    for lag in range(max(0, front - planes + 1), min(count, front + 1)):
+                        current = currents[sample, start + lag]
+                        step_band(f, table, z, poles, g, front - lag, band, lag, current)
         _record(f, table, g, monitors, out[sample])
     swap_float_mode(mode)
 
@@ -282,10 +323,19 @@ def advance_in_parallel(
     for sample in range(len(currents)):
         for start in range(0, steps, depth):
             count = min(depth, steps - start)
-            for front in range(planes + 2 * count - 2):
-                for lag in prange(max(0, (front - planes + 2) // 2), min(count, front // 2 + 1)):
-                    mode = swap_float_mode(FLUSH_DENORMALS)
-                    k = front - 2 * np.int64(lag)
-                    step_plane(f, table, z, poles, g, k, currents[sample, start + lag])
-                    swap_float_mode(mode)
+            for band in _bands(g, count):
+                for front in range(planes + 2 * count - 2):
+                    first, last = max(0, (front - planes + 2) // 2), min(count, front // 2 + 1)
+                    for thread in prange(first, last):
+                        mode, lag = swap_float_mode(FLUSH_DENORMALS), np.int64(thread)
+                        current = currents[sample, start + lag]
+                        step_band(f, table, z, poles, g, front - 2 * lag, band, lag, current)
+                        swap_float_mode(mode)
         _record(f, table, g, monitors, out[sample])
+
+
+@_cached()
+def add(total: Real, weight: float, values: Real) -> None:
+    """NumPy would make a third array of this size."""
+    for at in range(len(total)):
+        total[at] += weight * values[at]

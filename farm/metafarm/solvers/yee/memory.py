@@ -12,11 +12,21 @@ from metafarm.solvers.grid.planes import Plane
 from metafarm.solvers.yee import equations
 from metafarm.solvers.yee.simd import WIDTH
 
+WHOLE = 1 << 30  # more rows than any plane has
+
+
+class Order(NamedTuple):
+    """How a kernel will visit the cells."""
+
+    at_once: int  # neighbouring planes that may be in the middle of an update
+    band: int = WHOLE  # rows that are swept up the z axis together
+    strip: int = WHOLE  # and those of them whose H and E are updated together
+
 
 class Layout(NamedTuple):
     nx: int
     ny: int
-    row: int  # nx, plus the ghost column
+    row: int  # nx, plus the ghost column; in bands, rounded up to whole vectors
     size: int  # ny rows, rounded up to whole vectors
     stride: int  # from one component to the next
     parts: int  # 2 for complex fields
@@ -29,6 +39,9 @@ class Layout(NamedTuple):
     phase_y: complex
     source_plane: int
     source: int  # where its profile starts in `f`
+    band: int
+    strip: int
+    skew: int  # rows by which a step trails the last: H reads one ahead, and so does a coupling
 
 
 class Memory:
@@ -49,12 +62,12 @@ class Memory:
         halved: tuple[bool, bool],
         bloch: Pair,
         source_plane: int,
-        *,
-        at_once: int,
+        order: Order,
     ) -> None:
         self.mesh, self.halved = mesh, halved
         self.nx, self.ny = mesh.x.cells // (1 + halved[0]), mesh.y.cells // (1 + halved[1])
-        self.row = self.nx + (not halved[0])
+        self._columns = self.nx + (not halved[0])
+        self.row = _whole(self._columns) if order.band < self.ny else self._columns
         self.size, self.lead = _whole(self.ny * self.row), _whole(self.row + 1)
         # An odd number of cache lines keeps the components out of each other's cache sets.
         self.stride = (self.lead + self.size + _whole(self.row + 1)) | WIDTH
@@ -82,8 +95,10 @@ class Memory:
             )
         # Planes that threads update at the same time must not share their scratch space.
         coupled = np.flatnonzero(table[:, equations.COUPLING])
-        for slot in np.unique(coupled % at_once):
-            table[slot::at_once, equations.SCRATCH] = self._reserve(2 * self.stride) + self.lead
+        for slot in np.unique(coupled % order.at_once):
+            table[slot :: order.at_once, equations.SCRATCH] = (
+                self._reserve(2 * self.stride) + self.lead
+            )
         parts, part_stride = 1 + any(bloch), self._end - self.changing
 
         self.table = table
@@ -92,7 +107,7 @@ class Memory:
             *(not halved[0], not halved[1], mesh.dt / mesh.x.step, mesh.dt / mesh.y.step),
             complex(np.exp(1j * bloch[0] * mesh.x.cells * mesh.x.step)),
             complex(np.exp(1j * bloch[1] * mesh.y.cells * mesh.y.step)),
-            *(source_plane, source),
+            *(source_plane, source, order.band, order.strip, 1 + bool(len(coupled))),
         )
 
     @cached_property
@@ -129,7 +144,7 @@ class Memory:
         whole = (self.mesh.y.cells, self.mesh.x.cells)
         values = np.broadcast_to(values, values.shape[:-2] + whole)
         if nodes:
-            values = np.pad(values, (0, 1), "wrap")[: self.ny + 1, : self.row].copy()
+            values = np.pad(values, (0, 1), "wrap")[: self.ny + 1, : self._columns].copy()
             values[:, 0] *= not self.halved[0]
         else:
             values = values[..., : self.ny, : self.nx]

@@ -13,6 +13,7 @@ from metafarm.solvers.yee.domain import Domain
 from metafarm.solvers.yee.gpu.image import Image
 from metafarm.solvers.yee.gpu.queue import QUEUE
 from metafarm.solvers.yee.gpu.turns import Turns
+from metafarm.solvers.yee.memory import Order
 
 
 class GpuStepper(Domain):
@@ -22,8 +23,8 @@ class GpuStepper(Domain):
         super().__init__(run, settings)
         self._turns, self._taken = turns, 0
 
-    def _planes_at_once(self, cells: int, planes: int) -> int:
-        return planes
+    def _order(self, nx: int, ny: int, planes: int) -> Order:
+        return Order(planes)
 
     @contextmanager
     def resident(self) -> Iterator["GpuStepper"]:
