@@ -30,6 +30,7 @@ from metafarm_training.responses import Response
 
 FREQUENCIES = (8.6, 13.6)
 DISTANCE_NM, ITERATIONS, PIXELS_PER_SITE = 61e6, 200, 4
+TOLERANCE = 0.05  # of the worst sample. Coupled slots ring for a hundred periods and more
 
 
 def design_dual_band(
@@ -96,7 +97,15 @@ def design_dual_band(
         exits = {name: np.moveaxis(values[which], -1, 0) for name, values in cells.items()}
         if check:
             watch("simulating the whole array")
-            whole = exit_field(layout, band, ("x", "y"), folder, solver=solver, accuracy=accuracy)
+            whole = exit_field(
+                layout,
+                band,
+                ("x", "y"),
+                folder,
+                tolerance=TOLERANCE,
+                solver=solver,
+                accuracy=accuracy,
+            )
             exits["full-wave"] = circular(whole.transpose(0, 3, 4, 2, 1), **hands)[..., 1, 0]
 
         x, y = (

@@ -37,6 +37,7 @@ def exit_field(
     folder: Folder,
     *,
     padding: float = 0.0,
+    tolerance: float = TOLERANCE,
     solver: str = "yee",
     accuracy: Accuracy = "draft",
 ) -> Complex:
@@ -52,7 +53,7 @@ def exit_field(
     )
     readout = inside.max() / 2
     spec = choose_solver(layout.study, solver, accuracy, None)
-    spec = replace(spec, settings=spec.settings.model_copy(update={"tolerance": TOLERANCE}))
+    spec = replace(spec, settings=spec.settings.model_copy(update={"tolerance": tolerance}))
     arrays = (np.array(a, float).tobytes() for a in (layout.sites, layout.turns, layout.present))
     key = [
         layout.study.physics(),
