@@ -1,7 +1,7 @@
 """Spectra as ratios of polynomials in frequency, whose coefficients perceptrons predict.
 
-A resonance is a root of the denominator D, which all amplitudes share. As the structure changes, a
-sharp line jumps from sample to sample, but the coefficients move smoothly, and no mode need be
+A resonance is a root of the denominator D, which all that one polarisation excites share. As the
+structure changes, a sharp line jumps from sample to sample, but the coefficients move smoothly, and no mode need be
 followed through a crossing. Each amplitude is N/D. A power is that of its amplitudes, plus P/|D|²
 for what they leave out: other orders, and loss.
 """
@@ -52,28 +52,37 @@ class Rational(Smooth):
             for o in (outputs[at] for at in self._rest)
         ]
         self.constant("belongs", np.reshape(belongs, (len(self._rest), len(waves))))
+        sources = sorted({output.source for output in outputs})
+        self._excited = [sources.index(outputs[at].source) for at in self._real + self._rest]
+        self._counts = [len(waves)] * 2 + [len(sources)] * 2
         self._terms = min(settings.terms, len(omega))
         x = (2 * omega - omega.max() - omega.min()) / (np.ptp(omega) or 1)
         longest = min(2 * self._terms, len(omega))
         self.constant("polynomials", np.polynomial.chebyshev.chebvander(x, longest - 1).T)
-        self._sizes = [2 * (len(waves) + 1) * self._terms, len(self._rest) * longest]
+        self._sizes = [sum(self._counts) * self._terms, len(self._rest) * longest]
         self.perceptrons = Perceptrons(members, self.features, settings, sum(self._sizes))
         with torch.no_grad():
-            self.perceptrons.layers[-1][:, -1, 2 * len(waves) * self._terms] = 1  # D = 1
+            constants = self._terms * (2 * len(waves) + np.arange(len(sources)))
+            self.perceptrons.layers[-1][:, -1, constants] = 1  # D = 1
 
     def _polynomials(self, inputs: Tensor, at: slice) -> tuple[Tensor, ...]:
         """N and D in real and imaginary parts, and P, as [member, row, channel, wavelength]."""
         waves, rest = self.perceptrons(inputs).split(self._sizes, dim=-1)
-        basis, count = self.polynomials[:, at], len(self._real)
+        basis = self.polynomials[:, at]
         waves = waves.unflatten(-1, (-1, self._terms)) @ basis[: self._terms]
         rest = rest.unflatten(-1, (len(self._rest), len(basis))) @ basis
-        return *waves.split([count, count, 1, 1], dim=2), rest
+        return *waves.split(self._counts, dim=2), rest
+
+    def _each(self, values: Tensor) -> tuple[Tensor, ...]:
+        """From one channel for each polarisation, to one for each amplitude and for each power."""
+        return values[:, :, self._excited].split([len(self._real), len(self._rest)], dim=2)
 
     def outputs(self, inputs: Tensor) -> Tensor:
         nr, ni, dr, di, rest = self._polynomials(inputs, slice(None))
-        size = dr * dr + di * di + 1e-20
+        size, below = self._each(dr * dr + di * di + 1e-20)
+        dr, di = self._each(dr)[0], self._each(di)[0]
         real, imaginary = (nr * dr + ni * di) / size, (ni * dr - nr * di) / size
-        powers = rest / size + self.belongs @ (real * real + imaginary * imaginary)
+        powers = rest / below + self.belongs @ (real * real + imaginary * imaginary)
         return torch.cat([real, imaginary, powers], dim=2)[:, :, self._order].flatten(2)
 
     def encode(self, points: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,12 +100,14 @@ class Rational(Smooth):
         size = dr * dr + di * di
         # The scale of N and D is free. Dividing by a geometric mean keeps D from using that to
         # vanish wherever the spectrum is hard.
-        logarithm = (size[:, :, 0] + 1e-12).log()
+        logarithm = (size + 1e-12).log()
         weight = torch.lerp(
             logarithm.mean(dim=-1, keepdim=True), logarithm, FOCUS * moment.progress
         ).exp()
+        weight, other = self._each(weight)
+        dr, di, size = self._each(dr)[0], self._each(di)[0], self._each(size)[1]
         along = torch.addcmul(torch.addcmul(nr, real, dr, value=-1), imaginary, di)
         across = torch.addcmul(torch.addcmul(ni, real, di, value=-1), imaginary, dr, value=-1)
-        waves = (along.square() + across.square()).sum(dim=2) / weight
-        others = torch.addcmul(rest, powers, size, value=-1).square().sum(dim=2) / weight**2
+        waves = ((along.square() + across.square()) / weight).sum(dim=2)
+        others = (torch.addcmul(rest, powers, size, value=-1) / other).square().sum(dim=2)
         return (waves + others + 1e-12).sqrt()
