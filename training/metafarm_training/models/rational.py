@@ -1,9 +1,9 @@
 """Spectra as ratios of polynomials in frequency, whose coefficients perceptrons predict.
 
 A resonance is a root of the denominator D, which all that one polarisation excites share. As the
-structure changes, a sharp line jumps from sample to sample, but the coefficients move smoothly, and no mode need be
-followed through a crossing. Each amplitude is N/D. A power is that of its amplitudes, plus P/|D|²
-for what they leave out: other orders, and loss.
+structure changes, a sharp line jumps from sample to sample, but the coefficients move smoothly, and
+no mode need be followed through a crossing. Each amplitude is N/D. A power is that of its
+amplitudes, plus P/|D|² for what they leave out: other orders, and loss.
 """
 
 import numpy as np
