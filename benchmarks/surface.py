@@ -30,7 +30,7 @@ def by_windows(network, sites):
     windows = wrapped(torch.tensor(sites[None]).float(), 4).unfold(1, 9, 1).unfold(2, 9, 1)
     for part in windows.flatten(0, 2).permute(0, 2, 3, 1).split(128):
         for member in range(network.members):
-            network.fields(part, member)[..., 4, 4]
+            network.fields(part, "x", member)[..., 4, 4]
 
 
 if __name__ == "__main__":

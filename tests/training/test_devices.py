@@ -45,10 +45,10 @@ def test_the_gradient_is_that_of_finite_differences(gallery):
 def test_a_mirrored_or_shifted_array_gives_the_mirrored_or_shifted_field(model_of):
     network = model_of("macrocell-position").network
     sites = random_sites(network, 6, 7)
-    field = predicted(network, sites, "x")
-    mirrored = predicted(network, sites[:, ::-1] * [1, -1, 1], "x")
+    field = predicted(network, sites, "x")[0]
+    mirrored = predicted(network, sites[:, ::-1] * [1, -1, 1], "x")[0]
     np.testing.assert_allclose(mirrored[:, :, ::-1] * [[[1]], [[-1]]], field, atol=1e-5)
-    shifted = predicted(network, np.roll(sites, (2, 3), (0, 1)), "x")
+    shifted = predicted(network, np.roll(sites, (2, 3), (0, 1)), "x")[0]
     np.testing.assert_allclose(shifted, np.roll(field, (2, 3), (1, 2)), atol=1e-5)
 
 
@@ -59,8 +59,17 @@ def test_y_light_from_symmetry_is_what_the_solver_finds(model_of):
     study = study.varied(light=study.spec.light.model_dump() | {"polarizations": ["y"]})
     at = dict(zip(study.spec.parameters, np.moveaxis(sites, -1, 0), strict=True))
     truth = solve(study, at, accuracy="draft").scattering["y"].field[0]
-    right, wrong = predicted(network, sites, "y"), predicted(network, sites, "x")[::-1]
+    right, wrong = predicted(network, sites, "y")[0], predicted(network, sites, "x")[0][::-1]
     assert abs(right - truth)[1].mean() < 0.6 * abs(wrong - truth)[1].mean()
+
+
+@pytest.mark.parametrize("name", ["macrocell-diameter", "macrocell-position"])
+def test_y_light_beside_x_light_is_x_light_on_the_transposed_array(model_of, monkeypatch, name):
+    network = model_of(name).network
+    sites = random_sites(network, 4, 6)
+    together = predicted(network, sites, "xy")
+    monkeypatch.setattr(network, "known", ["x"])
+    np.testing.assert_allclose(predicted(network, sites, "xy"), together, atol=1e-5)
 
 
 def test_the_model_beats_the_local_approximation(gallery, tmp_path):

@@ -93,7 +93,7 @@ class Designer:
         self.waves = Waves(
             (size, size), one.pitch, exit_wavelengths(one, site.light.wavelengths)[0]
         )
-        self.iterations = options.iterations or int(np.clip(3e6 / size**2, 12, 100))
+        self.iterations = options.iterations or int(np.clip(3e6 / size**2, 8, 100))
 
     def _widened(self, sizes: Real) -> Real:
         """Sites of the last model, with these sizes and no shift."""
@@ -192,7 +192,7 @@ class Designer:
         return max(map(polish, starts), key=efficiency)
 
     def _efficiency(self, goal: FarField, sites: Real) -> float:
-        fields = (predicted(self.last, sites, source) for source in "xy")
+        fields = predicted(self.last, sites, "xy")
         return sum(goal.figures(goal.powers(field))["efficiency"] for field in fields) / 2
 
     def _smallest_gap(self, sites: Real) -> float:
@@ -215,14 +215,14 @@ class Designer:
         errors = [e * self.nanometre for e in ERRORS_NM] if errors is None else errors
         simulated = self.size <= SHORT and self.options.check is not False
         sizes, found = sites[..., [self.column]], {}
-        base = predicted(self.sizer, sizes, "x", [0]) if len(errors) else 0
+        base = predicted(self.sizer, sizes, "x", [0])[0] if len(errors) and not simulated else 0
         for error in errors:
             self.options.watch(f"sizes off by {error:+g}")
             if simulated:
                 powers = self._simulated(sites + self._widened(0 * sizes + error), folder)
             else:
                 wrong = (sizes + error).clip(*self.sizer.site.space.bounds[:, 0])
-                powers = goal.powers(field + predicted(self.sizer, wrong, "x", [0]) - base)
+                powers = goal.powers(field + predicted(self.sizer, wrong, "x", [0])[0] - base)
             found[f"{error:+g}"] = goal.figures(powers)
         return found
 
@@ -249,7 +249,7 @@ class Designer:
             powers: dict[str, Real] = {}
             for when, layout in layouts.items():
                 options.watch(f"predicting the far field {when}")
-                fields = {source: predicted(self.last, layout, source) for source in "xy"}
+                fields = dict(zip("xy", predicted(self.last, layout, "xy"), strict=True))
                 powers |= {f"surrogate, {s}, {when}": goal.powers(f) for s, f in fields.items()}
             sensitivity = self._sensitivity(goal, sites, fields["x"], folder)
             if self.size <= CHECKED_UP_TO if options.check is None else options.check:

@@ -19,11 +19,13 @@ FEEDBACK = 0.7  # how much of the zero order is taken off the target at each ite
 
 @torch.no_grad()
 def predicted(
-    network: SiteNetwork, sites: Real, source: str, members: Sequence[int] = ()
+    network: SiteNetwork, sites: Real, sources: str, members: Sequence[int] = ()
 ) -> Complex:
-    """(Ex, Ey) at each site, at the first wavelength, averaged over the members."""
+    """[source, (Ex, Ey), y, x] at the first wavelength, averaged over the members."""
     batch = torch.tensor(sites, dtype=torch.float32)
-    fields = [network.surface(batch, source, m)[:, 0] for m in members or range(network.members)]
+    fields = [
+        network.surface(batch, sources, m)[:, :, 0] for m in members or range(network.members)
+    ]
     return torch.stack(fields).mean(dim=0).numpy()
 
 
@@ -65,9 +67,10 @@ def descend(
         whole = whole.detach()
         whole[..., free] = values
         distances = []
-        for axis, source in enumerate("xy"):
-            # Taking turns among the members keeps the layout from exploiting one's errors.
-            field = network.surface(whole, source, iteration % network.members)[axis, 0]
+        # Taking turns among the members keeps the layout from exploiting one's errors.
+        fields = network.surface(whole, "xy", iteration % network.members)
+        for axis in (0, 1):
+            field = fields[axis, axis, 0]
             plain = field.detach().numpy()
             offset = zero_orders[axis] + FEEDBACK * complex(plain.mean()) * goal.is_picture
             zero_orders[axis] = offset / max(1, abs(offset) / MOST_OFFSET)
@@ -104,17 +107,19 @@ def trim_zero_order(
     """Move a few values by one level each, so as to cancel what is left of the zero order."""
     found = []
     for axis, source in enumerate("xy"):
-        for part in (torch.real, torch.imag):
-            whole = torch.tensor(sites, dtype=torch.float32, requires_grad=True)
-            part(network.surface(whole, source, 0)[axis, 0]).mean().backward()
+        whole = torch.tensor(sites, dtype=torch.float32, requires_grad=True)
+        mean = network.surface(whole, source, 0)[0, axis, 0].mean()
+        for part in (mean.real, mean.imag):
+            part.backward(retain_graph=True)
             assert whole.grad is not None
             found.append(whole.grad[..., free].flatten().numpy())
+            whole.grad = None
     slopes = np.array(found)
     low, high = (np.broadcast_to(limit, sites[..., free].shape).ravel() for limit in limits)
     best, least = sites, np.inf
     for attempt in range(TRIMS + 1):
-        means = [predicted(network, sites, source)[axis].mean() for axis, source in enumerate("xy")]
-        left = np.array(means).view(np.float32).astype(float)
+        means = predicted(network, sites, "xy")[[0, 1], [0, 1]].mean(axis=(1, 2))
+        left = means.view(np.float32).astype(float)
         best, least = (sites, left @ left) if left @ left < least else (best, least)
         if attempt == TRIMS:
             break

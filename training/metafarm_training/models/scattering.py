@@ -10,6 +10,7 @@ The channels are sorted by how they behave under the site's mirrors and turns, a
 averaged over those. So the symmetry is exact, and one polarisation teaches the other.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,8 @@ class Scattering(SiteNetwork):
             [np.diag(1 - 2 * m.reverse) @ np.eye(len(m.order))[m.order] for _, m in self.symmetries]
         )
         places = np.any([move.reverse for _, move in self.symmetries], axis=0)
+        if self.swap:  # the weights for x light then hold for y light too
+            self.known = list(AXES)
         self.register_buffer("grown", torch.ones(()))
         count = members * len(study.light.wavelengths)
         self.solvers = nn.ModuleList(_Solver(settings, moves, places) for _ in range(count))
@@ -69,16 +72,18 @@ class Scattering(SiteNetwork):
         errors = (self.outputs(inputs) - targets).unflatten(-1, (len(self.study.outputs), -1))
         return (errors.square().sum(dim=2) + 1e-12).sqrt()
 
-    def fields(self, sites: Tensor, member: int, *, periodic: bool = True) -> Tensor:
+    def fields(
+        self, sites: Tensor, sources: Sequence[str], member: int, *, periodic: bool = True
+    ) -> Tensor:
         count, rounds = len(self.study.light.wavelengths), self.settings.rounds
         rounds = min(int(self.grown), rounds) if self.training else rounds
         scaled, symmetry = (
             self.scaled(sites),
             (self.get_buffer("matrices"), self.get_buffer("actions")),
         )
-        sources = [AXES.index(source) for source in self.sources]
+        axes = [AXES.index(source) for source in sources]
         solvers = self.solvers[member * count : (member + 1) * count]
-        found = [solve(scaled, symmetry, sources, rounds, periodic) for solve in solvers]
+        found = [solve(scaled, symmetry, axes, rounds, periodic) for solve in solvers]
         field = torch.stack(found).permute(2, 1, 5, 0, 3, 4)
         if periodic:
             return field
@@ -111,7 +116,8 @@ class _Matrices(nn.Module):
             self.features.layers[-1] *= 100
         self.weights = nn.Parameter(scale * torch.randn(features + 1, 2 * size * size))
 
-    def forward(self, sites: Tensor, actions: Tensor) -> Tensor:
+    def forward(self, sites: Tensor, actions: Tensor, *, answer: bool) -> Tensor:
+        """An `answer` is symmetric, by reciprocity. A change of basis is near the identity."""
         images = torch.einsum("np,mqp->nmq", sites, self.moves).flatten(0, 1)
         features = self.features(
             images if images.shape[1] else images.new_zeros(images.shape[0], 1)
@@ -123,6 +129,10 @@ class _Matrices(nn.Module):
             @ self.weights.view(-1, 2, size, size)
             @ actions[:, None, None]
         )
+        if answer:
+            turned = turned + turned.mT
+        else:
+            turned[:, -1, 0] += torch.eye(size, device=sites.device)
         summed = torch.einsum("gm,gfpab->mfabp", self.groups, turned).flatten(0, 1)
         return _complex(features @ summed.flatten(1)).view(sites.shape[0], size, size)
 
@@ -155,43 +165,27 @@ class _Solver(nn.Module):
     ) -> Tensor:
         """[array, y, x, parameter] in; complex [source, array, y, x, component] out."""
         matrices, actions = symmetry
-        shape = sites.shape[:3]
-        answers = self._answers(sites.flatten(0, 2), actions)
+        shape = (*sites.shape[1:3], self.size)
+        answers = self.shape(sites.flatten(0, 2), actions, answer=True)
+        if self.place:
+            shift = self.place(sites.flatten(0, 2), actions, answer=False)
+            answers = shift.mT @ answers @ shift
         carry = _kernel(self.carry, matrices, actions, actions)
         pairs: list[tuple[Tensor, Tensor]] = []
-        incident = _Lit.apply(answers, [2 * source for source in sources], pairs)
-        amplitudes, change = incident, torch.zeros_like(_complex(incident))
+        incident = _Lit.apply(answers, sources, pairs)
+        amplitudes, change = incident, torch.zeros_like(incident)
         for step, momentum in _complex(self.steps)[:rounds]:
-            arriving = _convolve(
-                amplitudes.view(-1, *shape[1:], 2 * self.size), carry, periodic, same=True
-            )
-            arriving = arriving.reshape(len(sources), -1, 2 * self.size).transpose(0, 1)
-            miss = (
-                incident
-                - amplitudes
-                + _Answer.apply(arriving, answers.detach(), pairs).transpose(0, 1)
-            )
-            change = step * _complex(miss.contiguous()) + momentum * change
-            amplitudes = amplitudes + torch.view_as_real(change).flatten(-2)
-            size = amplitudes.square().sum(dim=-1, keepdim=True)
-            amplitudes = amplitudes * (1 + size / SATURATION).rsqrt()
+            arriving = _convolve(amplitudes.view(-1, *shape), carry, periodic, same=True)
+            answered = _Answer.apply(arriving.reshape(incident.shape), answers.detach(), pairs)
+            change = torch.addcmul(momentum * change, step, incident - amplitudes + answered)
+            parts = torch.view_as_real(amplitudes + change).flatten(-2)
+            size = torch.linalg.vector_norm(parts, dim=-1, keepdim=True).square()
+            amplitudes = _complex(parts * (1 + size / SATURATION).rsqrt())
         read = _kernel(self.read, matrices, matrices, actions)
-        field = _convolve(
-            amplitudes.view(-1, *shape[1:], 2 * self.size), read, periodic, same=False
-        )
+        field = _convolve(amplitudes.view(-1, *shape), read, periodic, same=False)
         direct = (matrices.mT @ self.direct.view(2, 1, 2, 2) @ matrices).mean(dim=1)
         offset = torch.complex(*direct).T[sources, None, None, None]
-        return _complex(field.contiguous()).unflatten(0, (len(sources), -1)) + offset
-
-    def _answers(self, sites: Tensor, actions: Tensor) -> Tensor:
-        """Each site's T, as a real matrix that acts on rows of (re, im) pairs."""
-        answers = self.shape(sites, actions)
-        answers = answers + answers.mT  # reciprocity
-        if self.place:
-            shift = self.place(sites, actions) + torch.eye(self.size, device=sites.device)
-            answers = shift.mT @ answers @ shift
-        pairs = torch.view_as_real(torch.stack([answers, 1j * answers], dim=2))
-        return pairs.view(sites.shape[0], 2 * self.size, -1)
+        return field.unflatten(0, (len(sources), -1)) + offset
 
 
 class _Answer(torch.autograd.Function):
@@ -201,13 +195,13 @@ class _Answer(torch.autograd.Function):
     def forward(ctx: Any, arriving: Tensor, answers: Tensor, pairs: list[Any]) -> Tensor:
         ctx.save_for_backward(arriving, answers)
         ctx.pairs = pairs
-        return torch.bmm(arriving, answers)
+        return _times(arriving, answers)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         arriving, answers = ctx.saved_tensors
         ctx.pairs.append((arriving, gradient))
-        return torch.bmm(gradient.contiguous(), answers.mT), None, None
+        return _times(gradient.conj_physical(), answers).conj_physical(), None, None
 
 
 class _Lit(torch.autograd.Function):
@@ -224,15 +218,24 @@ class _Lit(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        arriving, later = (torch.cat(parts, dim=1) for parts in zip(*ctx.pairs, strict=True))
+        arriving, later = (
+            torch.cat(parts).transpose(0, 1) for parts in zip(*ctx.pairs, strict=True)
+        )
         ctx.pairs.clear()
-        total = torch.bmm(arriving.mT, later)
+        total = torch.bmm(arriving.mH, later)
         total[:, ctx.rows] += gradient.transpose(0, 1)
         return total, None, None
 
 
+def _times(rows: Tensor, matrices: Tensor) -> Tensor:
+    """[source, site, channel] by [site, channel, channel]. Real products are the faster ones."""
+    parts = torch.view_as_real(rows).permute(1, 0, 3, 2).flatten(1, 2)
+    found = _complex(torch.bmm(parts, torch.view_as_real(matrices).flatten(2)))
+    return torch.add(found[:, 0::2], found[:, 1::2], alpha=1j).transpose(0, 1)
+
+
 def _complex(pairs: Tensor) -> Tensor:
-    return torch.view_as_complex(pairs.unflatten(-1, (-1, 2)))
+    return torch.view_as_complex(pairs.contiguous().unflatten(-1, (-1, 2)))
 
 
 def _real_form(parts: Tensor) -> Tensor:
@@ -257,7 +260,7 @@ def _kernel(weights: Tensor, matrices: Tensor, left: Tensor, right: Tensor) -> T
 
 
 def _convolve(arrays: Tensor, kernel: Tensor, periodic: bool, *, same: bool) -> Tensor:
-    margin = kernel.shape[-1] // 2
+    margin, arrays = kernel.shape[-1] // 2, torch.view_as_real(arrays).flatten(-2)
     arrays = (wrapped(arrays, margin) if periodic else arrays).permute(0, 3, 1, 2)
     padding = margin if same and not periodic else 0
-    return nn.functional.conv2d(arrays, kernel, padding=padding).permute(0, 2, 3, 1)
+    return _complex(nn.functional.conv2d(arrays, kernel, padding=padding).permute(0, 2, 3, 1))

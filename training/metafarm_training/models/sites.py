@@ -1,5 +1,6 @@
 """A base for networks that give each site of an array its field, from the sites round it."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -28,7 +29,12 @@ class SiteNetwork(Network):
         if len(study.light.wavelengths) > MOST_WAVELENGTHS:
             raise study.refusal(f"this network takes up to {MOST_WAVELENGTHS} wavelengths")
         self.site, self.symmetries = study.resized(1, 1), site_symmetries(study)
-        self.sources = [p for p in AXES if any(o.source == p for o in study.outputs.values())]
+        self.sources: list[str] = [
+            p for p in AXES if any(o.source == p for o in study.outputs.values())
+        ]
+        self.known = self.sources  # those that `fields` can give
+        swaps = (move for matrix, move in self.symmetries if matrix.tolist() == [[0, 1], [1, 0]])
+        self.swap = next(swaps, None)
         low, high = self.site.space.bounds
         self.constant("site_center", (low + high) / 2)
         self.constant("site_range", np.where(high > low, (high - low) / 2, 1))
@@ -38,7 +44,9 @@ class SiteNetwork(Network):
         """How many sites away one can still change another's field."""
         raise NotImplementedError
 
-    def fields(self, sites: Tensor, member: int, *, periodic: bool = True) -> Tensor:
+    def fields(
+        self, sites: Tensor, sources: Sequence[str], member: int, *, periodic: bool = True
+    ) -> Tensor:
         """Complex [array, source, component, wavelength, y, x].
 
         Unless `periodic`, only the sites further than `reach` from the edges are returned.
@@ -55,7 +63,9 @@ class SiteNetwork(Network):
         return torch.stack(columns, dim=-1).unflatten(1, (ny, nx))
 
     def outputs(self, inputs: Tensor) -> Tensor:
-        fields = torch.stack([self.fields(inputs, member) for member in range(self.members)])
+        fields = torch.stack(
+            [self.fields(inputs, self.sources, member) for member in range(self.members)]
+        )
         parts = torch.view_as_real(fields)
         return torch.cat(
             [
@@ -67,22 +77,16 @@ class SiteNetwork(Network):
             dim=-1,
         )
 
-    def surface(self, sites: Tensor, source: str, member: int) -> Tensor:
-        """Complex [component, wavelength, y, x] of an array of any size. A large one is tiled."""
-        if source not in self.sources:
-            swap = next(
-                (m for matrix, m in self.symmetries if matrix.tolist() == [[0, 1], [1, 0]]), None
-            )
-            if swap is None:
-                raise self.study.refusal(f"{source} light does not follow from its symmetry")
-            transposed = swap.formula(self.site, sites, sites.new_tensor).transpose(0, 1)
-            return self.surface(transposed, self.sources[0], member).flip(0).mT
-        at, (ny, nx) = self.sources.index(source), sites.shape[:2]
+    def surface(self, sites: Tensor, sources: Sequence[str], member: int) -> Tensor:
+        """Complex [source, component, wavelength, y, x] of any array. A large one is tiled."""
+        if any(source not in self.known for source in sources):
+            return torch.cat([self._one_source(sites, source, member) for source in sources])
+        ny, nx = sites.shape[:2]
         if max(nx, ny) <= 1.5 * self.tile:  # a tile with its margins is about as large
-            return self.fields(sites[None], member)[0, at]
+            return self.fields(sites[None], sources, member)[0]
 
         def part(patch: Tensor) -> Tensor:
-            return self.fields(patch[None], member, periodic=False)[0, at]
+            return self.fields(patch[None], sources, member, periodic=False)[0]
 
         padded, margin = wrapped(sites[None], self.reach)[0], 2 * self.reach
         height, width = (-(-n // -(-n // self.tile)) for n in (ny, nx))
@@ -95,6 +99,14 @@ class SiteNetwork(Network):
             )
             rows.setdefault(y, []).append(found)
         return torch.cat([torch.cat(row, dim=-1) for row in rows.values()], dim=-2)
+
+    def _one_source(self, sites: Tensor, source: str, member: int) -> Tensor:
+        if source in self.known:
+            return self.surface(sites, source, member)
+        if self.swap is None:
+            raise self.study.refusal(f"{source} light does not follow from its symmetry")
+        transposed = self.swap.formula(self.site, sites, sites.new_tensor).transpose(0, 1)
+        return self.surface(transposed, self.known, member).flip(1).mT
 
 
 def wrapped(arrays: Tensor, margin: int) -> Tensor:

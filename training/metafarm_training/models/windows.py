@@ -1,5 +1,6 @@
 """The macrocell paper's network: the window round one site in, that site's field out."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -38,7 +39,9 @@ class Windows(SiteNetwork):
     def reach(self) -> int:
         return self.settings.reach
 
-    def fields(self, sites: Tensor, member: int, *, periodic: bool = True) -> Tensor:
+    def fields(
+        self, sites: Tensor, sources: Sequence[str], member: int, *, periodic: bool = True
+    ) -> Tensor:
         side, scaled = 2 * self.reach + 1, self.scaled(sites)
         windows = (
             (wrapped(scaled, self.reach) if periodic else scaled)
@@ -47,4 +50,4 @@ class Windows(SiteNetwork):
         )
         found = self.layers(windows.flatten(0, 2).contiguous(memory_format=torch.channels_last))
         field = torch.view_as_complex(found.float().view(*windows.shape[:3], *self._shape))
-        return field.permute(0, 3, 4, 5, 1, 2)
+        return field.permute(0, 3, 4, 5, 1, 2)[:, [self.sources.index(s) for s in sources]]
