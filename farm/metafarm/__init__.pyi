@@ -6,6 +6,7 @@ from metafarm.doctor import diagnose as diagnose
 from metafarm.errors import MetafarmError as MetafarmError
 from metafarm.exchange.exporting import export_dataset as export_dataset
 from metafarm.exchange.importing import import_dataset as import_dataset
+from metafarm.fleet.cluster import connect as connect
 from metafarm.resonances import find_resonances as find_resonances
 from metafarm.response import circular as circular
 from metafarm.server import serve as serve

@@ -52,9 +52,8 @@ def save_png(figure: Figure, out: str | PathLike[str]) -> None:
 
 def spectral_axis(axes: Any, study: Study, output: str) -> tuple[Real, Integers]:
     """Label the x axis for an output. Returns ascending x values, and the order that gives them."""
-    light = study.spec.light
-    x = np.array(light.listed)
-    label = "frequency (GHz)" if light.frequencies_ghz else f"wavelength ({study.spec.unit})"
+    x, name, unit = study.axis
+    label = f"{name} ({unit})"
     if study.output_size(output) != len(x):
         x, label = np.arange(study.output_size(output)), "site"
     axes.set_xlabel(label)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import ray.train.collective
 import ray.train.torch
 import safetensors.torch
 import torch
-from ray.train.backend import Backend
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from metafarm.arrays import Integers, Real
@@ -26,6 +26,7 @@ from metafarm.dataset.remote import Served
 from metafarm.errors import MetafarmError, SetupError
 from metafarm.fleet.cluster import connect, environment, possible_nodes
 from metafarm.storage import Folder
+from metafarm_training.backend import OwnGroup
 from metafarm_training.data import Shard
 from metafarm_training.desk import Desk
 from metafarm_training.fit import Fitted, Task, fit, pack
@@ -35,6 +36,7 @@ MAX_FAILURES, LEAVING_SECONDS = 3, 20
 SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # by default, the end of a fit is noticed 2 s late
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "900",  # time for an autoscaler to boot a node
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # the loop keeps its own checkpoints
 }
 # Train wants a worker to hold something, and a share of a core would keep a solver off all of it.
 NO_CORE = {"CPU": 0, "memory": 64 << 20}
@@ -66,10 +68,12 @@ def training_group(
         here = NodeAffinitySchedulingStrategy(node, soft=False)
         desk: Any = ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here).remote()
         rendezvous = scratch if local or workers == 1 else None
-        trainer = ray.train.torch.TorchTrainer(
+        trainer = DataParallelTrainer(
             _serve,
             train_loop_config={"desk": desk, "node": node, "rendezvous": rendezvous},
-            torch_config=_OwnGroup() if rendezvous else None,
+            backend_config=OwnGroup()
+            if rendezvous
+            else ray.train.torch.TorchConfig("nccl" if gpu else "gloo"),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers,
                 use_gpu=gpu,
@@ -179,16 +183,3 @@ def _join_on_loopback(folder: str, rank: int, count: int, device: torch.device) 
     backend = "nccl" if device.type == "cuda" else "gloo"
     uri = Path(folder, name).as_uri()
     torch.distributed.init_process_group(backend, init_method=uri, rank=rank, world_size=count)
-
-
-class _NoGroup(Backend):
-    share_cuda_visible_devices = True
-
-
-@dataclass
-class _OwnGroup(ray.train.torch.TorchConfig):
-    """Leaves the process group to the training function."""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _NoGroup

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from metafarm.errors import InputError, StudyError
-from metafarm.scene.shapes import Spec
+from metafarm.strict import Spec
 from metafarm.study import Study
 from metafarm.study.messages import explain, suggestion
 from metafarm.study.yamlfile import read_yaml

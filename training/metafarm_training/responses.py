@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, model_validator
 from torch import Tensor
 
 from metafarm.response import circular
-from metafarm.scene.shapes import Spec
+from metafarm.strict import Spec
 from metafarm.study import Study
 from metafarm.study.messages import suggestion
 from metafarm.study.outputs import AXES

@@ -6,8 +6,6 @@ from typing import Annotated, Literal, Self
 import numpy as np
 import shapely
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     model_validator,
@@ -15,15 +13,10 @@ from pydantic import (
 from shapely import Geometry
 
 from metafarm.arrays import Flags, Pair, Real
+from metafarm.strict import Spec
 
 Size = tuple[NonNegativeFloat, NonNegativeFloat]
 CORNERS = 96  # of a circle: a multiple of 8 keeps its mirrors, and the radius is within 0.04%
-
-
-class Spec(BaseModel):
-    """A frozen value that rejects unknown keys and non-finite numbers."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class _Shape(Spec):

@@ -6,7 +6,6 @@ from typing import Any
 import shapely
 
 from metafarm.arrays import Real
-from metafarm.server.terms import spectral_axis
 from metafarm.storage import Folder
 from metafarm.study import Study
 from metafarm.study.outputs import POWERS
@@ -17,7 +16,7 @@ DETAIL = 2e-4  # of the period: finer than a pixel in a picture of the cell
 
 def describe_study(study: Study, metadata: dict[str, Any]) -> dict[str, Any]:
     """The part that a dataset and a model have in common."""
-    values, name, unit = spectral_axis(study)
+    values, name, unit = study.axis
     units = {"cpu_seconds": "s", "length": study.spec.unit, "angle": "degree"}
     units |= {
         column: "fraction of the incident power" if output.quantity in POWERS else "amplitude"

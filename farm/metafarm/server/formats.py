@@ -13,7 +13,6 @@ from pydantic_core import to_json
 
 from metafarm.dataset.schema import PARQUET, matrix
 from metafarm.errors import InputError
-from metafarm.server.terms import spectral_axis
 from metafarm.study import Study
 
 Format = Literal["json", "arrow", "parquet", "csv"]
@@ -97,7 +96,7 @@ def encode(
 
 def _flat_schema(study: Study, schema: pa.Schema) -> pa.Schema:
     """A spreadsheet gets a column for each wavelength or site."""
-    axis, _, unit = spectral_axis(study)
+    axis, _, unit = study.axis
     fields = []
     for field in schema:
         if not is_list(field.type):

@@ -10,12 +10,12 @@ from pydantic import Field
 import metafarm
 from metafarm.dataset.schema import Header, points_of
 from metafarm.errors import DatasetError, InputError
-from metafarm.scene.shapes import Spec
 from metafarm.server.catalog import MARKERS, blamed_on
 from metafarm.server.datasets import Root
 from metafarm.server.describe import describe_structure, describe_study
 from metafarm.server.formats import json_response, json_rows, records, require_rows
 from metafarm.storage import Folder
+from metafarm.strict import Spec
 from metafarm.study.messages import suggestion
 
 router = APIRouter(prefix="/api/models", tags=["models"])

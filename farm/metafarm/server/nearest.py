@@ -9,13 +9,13 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from metafarm.arrays import Real
 from metafarm.errors import InputError
-from metafarm.scene.shapes import Spec
 from metafarm.server import terms
 from metafarm.server.formats import json_rows, records, require_rows
 from metafarm.server.grammar import parse_columns, parse_where
 from metafarm.server.query import Query
 from metafarm.server.shards import Shard, View
 from metafarm.server.terms import Term
+from metafarm.strict import Spec
 from metafarm.study.spec import MAX_WAVELENGTHS
 
 
@@ -72,7 +72,7 @@ def _to_spectrum(view: View, search: Search) -> Term:
     name = search.column or view.study.main_output
     terms.column(view, name)
     terms.require_spectrum(view.study, name)
-    axis = terms.spectral_axis(view.study)[0]
+    axis = view.study.axis[0]
     given, target = np.array(search.wavelengths or axis), np.array(search.target)
     if len(given) != len(target):
         raise InputError(
@@ -88,7 +88,7 @@ def _to_spectrum(view: View, search: Search) -> Term:
 def _to_phases(view: View, search: Search) -> Term:
     """The root mean square, over the amplitudes named, of the error in radians or in t."""
     assert search.phases and search.wavelength
-    at = terms.sample_index(terms.spectral_axis(view.study)[0], search.wavelength)
+    at = terms.sample_index(view.study.axis[0], search.wavelength)
 
     def error_of(name: str, phase: float) -> Term:
         terms.require_amplitude(view.study, name)

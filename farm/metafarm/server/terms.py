@@ -69,7 +69,7 @@ def figure(view: View, function: str, name: str, arguments: Sequence[float]) -> 
         require_amplitude(study, name)
     elif column(view, name).kind != "list":
         raise InputError(f"{call} needs a column that holds a list, such as {study.main_output}.")
-    key, axis = (function, name, *arguments), spectral_axis(study)[0]
+    key, axis = (function, name, *arguments), study.axis[0]
     if function in ("mean", "min", "max") and not arguments:
         return reduced(view, name, lambda v: getattr(np, function)(v.astype(float), axis=1), key)
     require_spectrum(study, name)
@@ -90,13 +90,6 @@ def figure(view: View, function: str, name: str, arguments: Sequence[float]) -> 
         return getattr(np, function)(values, axis=1)
 
     return reduced(view, name, over_band, key)
-
-
-def spectral_axis(study: Study) -> tuple[Real, str, str]:
-    """The values, name and unit of the axis that the study's light was given on."""
-    if ghz := study.spec.light.frequencies_ghz:
-        return np.array(ghz), "frequency", "GHz"
-    return np.array(study.light.wavelengths), "wavelength", study.spec.unit
 
 
 def sample_index(axis: Real, wanted: float) -> int:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
-from metafarm.scene.shapes import Spec
+from metafarm.strict import Spec
 
 Accuracy = Literal["draft", "standard", "fine"]
 
@@ -48,3 +48,8 @@ class Settings(Overrides):
     @property
     def settling_tolerance(self) -> float:
         return self.tolerance or self.level.tolerance
+
+    @property
+    def energy_tolerance(self) -> float:
+        """A spectrum that gains or loses more than this has not settled."""
+        return 10 * max(self.settling_tolerance, self.level.reflection)

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pydantic import ValidationError
 
 from metafarm.errors import StudyError
-from metafarm.scene.shapes import Spec
+from metafarm.strict import Spec
 
 
 def suggestion(word: str, known: Iterable[str], kind: str = "one of") -> str:

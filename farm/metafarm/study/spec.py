@@ -17,8 +17,8 @@ from pydantic import (
 )
 
 from metafarm.scene.cell import Order, Polarization
-from metafarm.scene.shapes import Spec
 from metafarm.solvers.settings import Overrides
+from metafarm.strict import Spec
 from metafarm.study.expressions import RESERVED
 from metafarm.tables import NANOMETRES, NANOMETRES_TIMES_GHZ
 

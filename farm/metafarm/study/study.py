@@ -93,6 +93,16 @@ class Study:
         spans = zip(self.outputs, [0, *ends], ends, strict=False)
         return {name: values[..., start:stop] for name, start, stop in spans}
 
+    @property
+    def axis(self) -> tuple[Real, str, str]:
+        """The values, name and unit of the axis that its light was given on."""
+        name = (
+            ("frequency", "GHz")
+            if self.spec.light.frequencies_ghz
+            else ("wavelength", self.spec.unit)
+        )
+        return np.array(self.spec.light.listed), *name
+
     def sample_at(self, value: float, *, wavelength: bool = False) -> int:
         """The index of a wavelength or, if the study lists those, by default of a frequency."""
         listed = np.array(self.light.wavelengths if wavelength else self.spec.light.listed)

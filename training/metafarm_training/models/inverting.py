@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from metafarm.scene.shapes import Spec
+from metafarm.strict import Spec
 from metafarm.study import Study
 from metafarm_training.models.dense import Widths, dense_layers
 from metafarm_training.models.network import Moment, Network

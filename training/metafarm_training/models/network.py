@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metafarm.scene.shapes import Spec
+from metafarm.strict import Spec
 from metafarm.study import Study
 
 

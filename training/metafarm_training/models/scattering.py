@@ -20,7 +20,7 @@ from scipy.linalg import block_diag
 from torch import Tensor, nn
 
 from metafarm.arrays import Flags, Real
-from metafarm.scene.shapes import Spec
+from metafarm.strict import Spec
 from metafarm.study import Study
 from metafarm.study.outputs import AXES
 from metafarm_training.models.mlp import Perceptrons, Size

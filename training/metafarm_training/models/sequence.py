@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from metafarm.scene.shapes import Spec
+from metafarm.strict import Spec
 from metafarm.study import Study
 from metafarm.study.twins import find_cycles
 from metafarm_training.models.dense import dense_layers

@@ -15,7 +15,7 @@ from scipy.ndimage import correlate1d
 
 from metafarm.arrays import Complex, Pair, Real
 from metafarm.scene import Layer, Medium
-from metafarm.scene.cell import edges
+from metafarm.scene.outlines import edges
 from metafarm.solvers.grid.basis import EPS_INF, Basis
 from metafarm.solvers.grid.mesh import Mesh
 from metafarm.solvers.grid.plasmonic import add_metal, is_plasmonic

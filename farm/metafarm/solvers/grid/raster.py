@@ -7,7 +7,7 @@ from numba import njit
 from shapely import Geometry
 
 from metafarm.arrays import Pair, Real
-from metafarm.scene.cell import edges
+from metafarm.scene.outlines import edges
 from metafarm.solvers.grid.mesh import Axis
 
 

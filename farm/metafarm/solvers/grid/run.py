@@ -109,9 +109,7 @@ def settle(run: Run, stepper: Stepper, settings: Settings) -> Outcome:
             moved = current.distance(previous)[judged].max(initial=0)
             # A spectrum can pause on its way; one that does not conserve energy has not arrived.
             lost = energy_error(scene, current)[judged].max(initial=0)
-            converged = bool(
-                moved < tolerance and lost < 10 * max(tolerance, settings.level.reflection)
-            )
+            converged = bool(moved < tolerance and lost < settings.energy_tolerance)
             still = still + 1 if moved < tolerance / 10 else 0
         # Waiting will not mend a spectrum that has long stood still.
         if converged or target >= last or still >= STUCK:

@@ -34,7 +34,7 @@ def read_outcome(session: Session, layout: Layout, *, decayed: bool) -> Outcome:
     scattering = scatter(run.scene, run.bloch, entry, leaving)
     # A sharp resonance holds little of the pulse's energy, so Lumerical may stop while it rings.
     lost = energy_error(run.scene, scattering)[~grazing(run.scene, run.bloch)].max(initial=0)
-    balanced = lost < 10 * max(settings.settling_tolerance, settings.level.reflection)
+    balanced = lost < settings.energy_tolerance
     incident = incident_field(run.scene, run.bloch, entry)
     maps = tuple(_map(session, layout, at, incident) for at in range(len(run.cuts)))
     return Outcome(scattering, bool(decayed and balanced), 0, maps)

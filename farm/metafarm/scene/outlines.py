@@ -1,0 +1,38 @@
+"""Measures of an outline within its periodic cell."""
+
+import numpy as np
+import shapely
+
+from metafarm.arrays import Pair, Real
+
+
+def edges(outline: shapely.Geometry) -> Real:
+    """Every edge as (x0, y0, x1, y1), with the inside on its left."""
+    rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(outline)))
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    return np.hstack([points[:-1], points[1:]])[ring[:-1] == ring[1:]]
+
+
+def _walls(outline: shapely.Geometry, period: Pair) -> Real:
+    """The (dx, dy) of each edge, leaving out those where the cell's boundary cuts the outline."""
+    start, end = np.hsplit(edges(outline), 2)
+    on_boundary = abs(start + end) > np.multiply(period, 1 - 1e-9)
+    return (end - start)[~on_boundary.any(axis=1)]
+
+
+def is_strip(outline: shapely.Geometry, axis: int, period: Pair) -> bool:
+    if outline.is_empty:
+        return True
+    # Strips are rectangles that each span the cell.
+    parts = shapely.get_parts(outline)
+    bounds = shapely.bounds(parts)
+    across = bounds[:, 3 - axis] - bounds[:, 1 - axis]
+    return bool(np.allclose(shapely.area(parts), across * period[axis], rtol=1e-9, atol=0))
+
+
+def width(outline: shapely.Geometry, period: Pair) -> float:
+    """Twice area over perimeter, which is a strip's width, of the material or of its gaps."""
+    perimeter = np.hypot(*_walls(outline, period).T).sum()
+    if perimeter == 0:
+        return np.inf
+    return float(2 * min(outline.area, period[0] * period[1] - outline.area) / perimeter)
