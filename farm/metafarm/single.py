@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
@@ -69,10 +69,16 @@ def field_maps(
 class Preview:
     study: Study
     point: Real
-    scene: Scene
+    scene: Scene = field(repr=False)
     estimate: Estimate
     grazing: list[float]
     copies: int  # symmetric copies that come with each simulated structure
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        from metafarm.plots import cell_figure, png
+
+        return png(cell_figure(self.scene, self.study.spec.unit))
 
 
 def show(

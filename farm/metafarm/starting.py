@@ -42,7 +42,8 @@ def search_materials(
     import refractiveindex
 
     pages = refractiveindex.search(query, quantity="epsilon", wavelength=band, unit=unit)
-    return {f"{page.book}/{page.page}": page.material().get_wl_range(unit) for page in pages}
+    ranges = {f"{page.book}/{page.page}": page.material().get_wl_range(unit) for page in pages}
+    return {name: (float(low), float(high)) for name, (low, high) in ranges.items()}
 
 
 def plot_material(

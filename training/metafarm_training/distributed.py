@@ -4,9 +4,8 @@ import os
 import pickle
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +25,7 @@ from metafarm.dataset.remote import Served
 from metafarm.errors import MetafarmError, SetupError
 from metafarm.fleet.cluster import connect, environment, possible_nodes
 from metafarm.storage import Folder
+from metafarm.threads import in_background
 from metafarm_training.backend import OwnGroup
 from metafarm_training.data import Shard
 from metafarm_training.desk import Desk
@@ -84,7 +84,7 @@ def training_group(
                 failure_config=ray.train.FailureConfig(MAX_FAILURES, controller_failure_limit=0),
             ),
         )
-        group = _in_background(trainer.fit)
+        group = in_background(trainer.fit)
 
         def fitter(task: Task, folder: Folder, checkpoint: str) -> Fitted:
             # Inside a list, the task is passed on without the desk loading torch to open it.
@@ -104,20 +104,6 @@ def training_group(
             wait([group], LEAVING_SECONDS)
         finally:
             ray.kill(desk)  # a worker that is still training stops at its next checkpoint
-
-
-def _in_background(function: Callable[[], Any]) -> Future[Any]:
-    """A pool's thread would keep an interrupted program alive."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def _serve(config: dict[str, Any]) -> None:

@@ -35,6 +35,7 @@ def run_trials(
             run_config=tune.RunConfig(
                 storage_path=folder.path(LOGS) if folder.is_local else scratch,
                 verbose=0,
+                progress_reporter=tune.CLIReporter(),  # a notebook's would leave an empty display
                 callbacks=[_Watcher(watch)] if watch else [],
                 failure_config=tune.FailureConfig(RESTARTS),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

@@ -44,6 +44,11 @@ class Model:
     provenance: dict[str, Any]
     measured: State
 
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} of {self.study.name}, from {self.provenance['rows']:,} rows>"
+        )
+
     @property
     def study(self) -> Study:
         return self.header.study

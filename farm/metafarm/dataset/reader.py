@@ -93,6 +93,9 @@ class Dataset:
         if snapshot:
             self.shards = shards_at(self.shards, snapshot, folder)
 
+    def __repr__(self) -> str:
+        return f"<Dataset of {self.study.name}, in {self.folder}>"
+
     @cached_property
     def header(self) -> Header:
         return Header.from_json(self.metadata)

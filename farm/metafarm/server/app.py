@@ -25,6 +25,7 @@ from metafarm.server import campaigns, datasets, models
 from metafarm.server.catalog import Catalog, NotFound
 from metafarm.server.guard import Guard, refusal
 from metafarm.storage import Location
+from metafarm.threads import in_background
 
 PAGE = Path(__file__).parent / "page"
 # The page runs no inline script and reaches no other host. Plotly sets styles inline.
@@ -64,8 +65,13 @@ def serve(
     config = uvicorn.Config(
         app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=3
     )
-    with listener, suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+    server = uvicorn.Server(config)
+    with listener:
+        running = in_background(lambda: server.run([listener]))  # a notebook's thread has a loop
+        with suppress(KeyboardInterrupt):
+            running.result()
+        server.should_exit = True
+        running.result()
 
 
 def create_app(root: Location, token: str | None = None) -> FastAPI:

@@ -53,6 +53,9 @@ class Study:
     sources: dict[str, str]
     envelope: Envelope | None = None
 
+    def __repr__(self) -> str:
+        return f"<Study {self.name}: {', '.join(self.spec.parameters)} → {', '.join(self.outputs)}>"
+
     @property
     def name(self) -> str:
         return self.spec.name

@@ -16,6 +16,11 @@ class Record:
     test_points: int
     rounds: list[dict[str, Any]] = field(default_factory=list)
 
+    def __repr__(self) -> str:
+        keys = ("rows", "solver_cpu_seconds", "validation_mse")
+        lines = [", ".join(f"{key} {entry[key]:.4g}" for key in keys) for entry in self.finished]
+        return "\n".join([f"<Record of {len(lines)} round(s), by {self.strategy}>", *lines])
+
     @staticmethod
     def load(folder: Folder) -> "Record":
         stored = folder.read_json(RECORD, FORMAT_VERSION)

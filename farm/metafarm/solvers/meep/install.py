@@ -12,6 +12,7 @@ from filelock import FileLock
 from platformdirs import user_data_path
 
 from metafarm.errors import SetupError
+from metafarm.threads import in_background
 
 VERSION = "1.34"
 # PyPI's `meep` is an unrelated package, so the name alone proves nothing.
@@ -62,7 +63,9 @@ def environment() -> dict[str, str]:
     """For MEEP's Python: none of this Python's paths, one thread, and MPI in shared memory."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONNOUSERSITE"), "1")
-    return inherited | single | {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "PYTHONSAFEPATH": "1"}
+    own = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "PYTHONSAFEPATH": "1", "PYTHON_COLORS": "0"}
+    # MEEP imports matplotlib, and a notebook names a backend that only its own Python has.
+    return inherited | single | own | {"MPLBACKEND": "agg"}
 
 
 @cache
@@ -104,7 +107,7 @@ def _install(mpi: bool) -> Path:
         )
 
     try:
-        asyncio.run(install())
+        in_background(lambda: asyncio.run(install())).result()  # a notebook's thread has a loop
     except Exception as error:  # rattler's errors have no common base
         raise SetupError(
             f"Could not install MEEP from conda-forge: {error}\nIt needs the network, and Linux or "
