@@ -7,11 +7,13 @@ The functions run in this process, after their imports. Each starts Ray itself, 
 
 import itertools
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,7 @@ import yaml
 import metafarm
 from common import HERE, header, row
 
-GALLERY = HERE.parent / "gallery"
+GALLERY, PROGRAM = HERE.parent / "gallery", Path(sys.executable).with_name("metafarm")
 SHAPE = {"type": "ellipse", "size": ["a", "b"], "material": "film"}
 STUDY = {
     "name": "holes",
@@ -41,6 +43,9 @@ FUNCTIONS = {
     "export": "export_dataset",
     "info": "summarise",
     "design tolerance": "sweep_tolerance",
+    "doctor": "diagnose",
+    "design angles": "sweep_angles",
+    "design parts": "sweep_parts",
     "design fields": "draw_fields",
 }
 
@@ -52,6 +57,7 @@ def cases(n, fresh):
         f"{name}s": GALLERY / f"macrocell-{name}" / "model" for name in ("diameter", "position")
     }
     yield "new", [fresh("yaml")], {}
+    yield "doctor", [], {}
     yield "materials", ["TiO2"], {}
     yield "show", ["holes.yaml"], {"out": fresh("png")}
     yield "simulate", ["holes.yaml"], {"samples": 32 * n, "out": fresh(first=data)}
@@ -62,15 +68,28 @@ def cases(n, fresh):
     yield "info", [f"old-{n}"], {}
     yield "export", [f"old-{n}"], {"out": fresh("csv")}
     yield "evaluate", ["model-1"], {"test": f"fresh-{n}", "out": fresh()}
+    yield "invert", ["inverse"], {"wanted": f"phases-{n}.csv", "out": fresh("parquet")}
+    yield "compare", [data], {"recipes": ["quick"], "seeds": n, "out": fresh()}
     yield "tune", [data], {"trials": n, "effort": 0.1, "out": fresh()}
     yield "campaign", ["holes.yaml"], {"budget": 16 * n, "out": fresh()}
     yield "design best", [model], {"accuracy": "draft", "out": fresh(first=f"best-{n}")}
+    checks = {"accuracy": "draft", "solvers": ["yee"]}
+    yield "design spectrum", [model, f"target-{n}.csv"], checks | {"out": fresh()}
+    line = {"wavelength": 1250, "q": 30 * n, "out": fresh()}
+    yield "design resonance", [GALLERY / "double-ellipse" / "model"], checks | line
+    tilted = {"angles": [25], "wavelengths": 3 * n, "accuracy": "draft", "out": fresh()}
+    yield "design angles", [f"best-{n}"], tilted
+    yield "design parts", [f"parts-{n}.yaml"], {"out": fresh()}
     yield "design tolerance", [f"best-{n}"], {"out": fresh()}
     yield "design fields", [f"best-{n}"], {"out": fresh()}
     large = {"size": round(44 * side), "iterations": 20, "out": fresh()}
     yield "design hologram", ["text:Q"], arrays | large
     lens = {"diameter": 16_000 * side, "focal_length": 16_000 * side, "out": fresh()}
     yield "design metalens", [GALLERY / "nanofin" / "model"], lens
+    grating = {"sites": round(3 * side), "iterations": 20, "errors": [5], "out": fresh()}
+    yield "design deflector", [], arrays | grating
+    array = {"size": round(20 * side), "levels": round(2 * side), "out": fresh()}
+    yield "design dual-band", [GALLERY / "dual-band" / "model", ["text:Q", "text:7"]], array
 
 
 def prepare():
@@ -85,6 +104,18 @@ def prepare():
             f"sweep-{n}.csv", index=False
         )
         metafarm.simulate("holes.yaml", f"fresh-{n}", samples=16 * n, seed=1, accuracy="draft")
+        phases = pd.DataFrame({"t_xx@950 (deg)": random.uniform(0, 360, 1000 * n)})
+        phases.to_csv(f"phases-{n}.csv", index=False)
+        band = np.linspace(800, 1100, 30 * n)
+        target = pd.DataFrame({"wavelength (nm)": band, "value": np.sin(band / 100) ** 2})
+        target.to_csv(f"target-{n}.csv", index=False)
+        shapes = [SHAPE | {"size": [150, 300]}, SHAPE | {"type": "rectangle", "size": [400, 90]}]
+        cell = STUDY["cell"] | {"layers": [{"thickness": 420, "shapes": shapes}]}
+        light = STUDY["light"] | {"wavelengths": band.tolist()}
+        parts = {"parameters": {}, "cell": cell, "light": light}
+        Path(f"parts-{n}.yaml").write_text(yaml.safe_dump(STUDY | parts))
+    Path("inverse.yaml").write_text("{base: quick, inverse: {phases: [t_xx], at: [950]}}")
+    metafarm.train("fresh-10", "inverse", recipe="inverse.yaml")
 
 
 def timed(function, *arguments, **options):
@@ -94,15 +125,29 @@ def timed(function, *arguments, **options):
 
 
 def as_command(name, arguments, options):
-    flags = [(f"--{key.replace('_', '-')}", value) for key, value in options.items()]
-    words = [Path(sys.executable).with_name("metafarm"), *name.split(), *arguments]
-    words = [*map(str, itertools.chain(words, *flags))]
-    return timed(subprocess.run, words, check=True, capture_output=True)
+    words = [PROGRAM, *name.split(), *np.hstack([[], *map(np.array, arguments)])]
+    for key, value in options.items():
+        flag = f"--{key.replace('_', '-')}"
+        # An option that is given once for each value has a singular name.
+        pairs = [(flag[:-1], one) for one in value] if isinstance(value, list) else [(flag, value)]
+        words += itertools.chain(*pairs)
+    return timed(subprocess.run, [*map(str, words)], check=True, capture_output=True)
+
+
+def first_page(folder):
+    """From starting the server to its answer."""
+    command = [PROGRAM, "serve", folder, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.search(r"http://[\d.:]+", server.stderr.readline())[0]
+            urlopen(f"{url}/api/datasets/{folder}/rows").read()
+        finally:
+            server.terminate()
 
 
 def as_function(name, arguments, options):
     return timed(
-        getattr(metafarm, FUNCTIONS.get(name, name.replace(" ", "_"))), *arguments, **options
+        getattr(metafarm, FUNCTIONS.get(name, re.sub("[ -]", "_", name))), *arguments, **options
     )
 
 
@@ -120,3 +165,4 @@ if __name__ == "__main__":
         runs = [(how, cases(n, fresh)) for how in (as_command, as_function) for n in (1, 10)]
         for name, *_ in cases(1, fresh):
             row(name, *(how(*next(listed)) for how, listed in runs))
+        row("serve", *(timed(first_page, f"old-{n}") for n in (1, 10)), "", "")
