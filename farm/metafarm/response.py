@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from metafarm.arrays import Complex, Flags, Integers, Pair, Real
+from metafarm.errors import InputError
 from metafarm.scene import Medium, Scene
 from metafarm.scene.cell import Polarization
 
@@ -56,7 +57,9 @@ class Response:
     cell_steps: int = 0  # the work done: grid cells times time steps
 
     def jones(self, kind: str = "t") -> Complex:
-        """`t` or `r` as [wavelength, output, input]. Both polarisations must have been solved."""
+        """`t` or `r` as [wavelength, output, input]."""
+        if len(self.scattering) < 2:
+            raise InputError("A Jones matrix needs `polarizations: [x, y]` in the study.")
         return np.stack([getattr(self.scattering[p], kind) for p in ("x", "y")], axis=2)
 
 

@@ -158,6 +158,19 @@ def test_jobs_share_launches_or_wait_for_room_and_keep_their_answers(
         assert other.cpu_seconds > 0
 
 
+def test_a_run_that_diverges_on_the_gpu_is_done_on_a_core(monkeypatch):
+    def advance(self, count):
+        return np.full((count, 2, 4, self.memory.ny, self.memory.nx), np.nan), []
+
+    scene = scene_of(patterned(rectangle([230, 120])))
+    with closing(COARSE.build_on_gpu()) as solver:
+        solver.prepare(scene)
+        monkeypatch.setattr(part("stepper").GpuStepper, "advance", advance)
+        np.testing.assert_array_equal(
+            solver.solve(scene).jones(), COARSE.build().solve(scene).jones()
+        )
+
+
 def test_a_gpu_that_differs_from_the_cpu_is_refused(monkeypatch):
     device = part("device").Device
     monkeypatch.setattr(part("check"), "_passed", set())

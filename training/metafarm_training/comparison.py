@@ -78,7 +78,10 @@ def compare(
                 found = examine(model, unseen(model, held), shared, None)
                 seconds = sum(m.provenance["training_seconds"] for m in (model, before) if m)
                 runs[name].append(found.headline | {"training_seconds": seconds})
-                histories.setdefault(name, place.read_json(HISTORY))
+                earlier = next(
+                    (histories[n] for n in histories if before and chosen[n] == before.recipe), []
+                )
+                histories.setdefault(name, earlier + place.read_json(HISTORY))
     result = {
         "format_version": FORMAT_VERSION,
         "output": shared,

@@ -112,7 +112,10 @@ def uncertainty(error: Real, std: Real) -> Figure:
     ranked.set(xlabel="a row's stated deviation", ylabel="its RMS error")
     for axes, ends in ((held, [0, 1]), (ranked, [stated.min(), stated.max()])):
         axes.plot(ends, ends, ":", color=GREY)
-        axes.xaxis.set_minor_formatter(NullFormatter())
+    # A log axis has too many labels, or none, where it spans about a decade or less.
+    ranked.minorticks_off()
+    ticks = np.geomspace(stated.min(), stated.max(), 4)
+    ranked.set_xticks(ticks, [f"{tick:.2g}" for tick in ticks])
     return figure
 
 
