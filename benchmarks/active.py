@@ -5,6 +5,8 @@ python benchmarks/active.py POOL TEST OUT --budget N [--strategies ...] [--draft
 Rows that POOL or an earlier run has are replayed, at their recorded cost, and the others are
 simulated. Each seed starts the Sobol sequence further on. The rounds are a campaign's own, with the
 same model and effort for every strategy; only Ray is left out.
+
+Solver time is compared only with --drafts. POOL must then have been simulated on this machine.
 """
 
 import argparse
@@ -72,9 +74,10 @@ if __name__ == "__main__":
     if given.drafts:
         curves["drafts"] = [curve(given, sources, "active", n, *given.drafts) for n in seeds]
     found = compare_curves(curves)
-    keys = list(next(iter(found.values())))
+    cost = "solver_cpu_seconds" if given.drafts else "rows"
+    keys = ["test_mse", "lowest", "highest", f"share_of_sobol_{cost}"]
     header("strategy", *keys)
     for name, figures in found.items():
-        row(name, *(figures[key] for key in keys))
+        row(name, *(figures.get(key) for key in keys))
     output = given.output or sources[0].study.main_output
-    Folder.at(given.out).write("curves.png", png(learning_curves(curves, output)))
+    Folder.at(given.out).write("curves.png", png(learning_curves(curves, output, [cost])))

@@ -1,7 +1,7 @@
 """The report's charts."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import combinations
 from typing import Any
 
@@ -18,6 +18,7 @@ from metafarm_training.data import Examples
 from metafarm_training.surrogate import NINETY_PERCENT, Surrogate
 
 SHOWN = 60  # spectra; more only make a smear
+COSTS = {"rows": "simulations", "solver_cpu_seconds": "solver CPU seconds"}
 
 
 def spectra(examples: Examples, output: str) -> Figure:
@@ -29,11 +30,12 @@ def spectra(examples: Examples, output: str) -> Figure:
     return figure
 
 
-def learning_curves(curves: Mapping[str, list[list[dict[str, Any]]]], output: str) -> Figure:
-    """Each strategy's seeds as thin lines, against simulations and against solver time."""
-    figure, panels = new_figure(2)
-    costs = {"rows": "simulations", "solver_cpu_seconds": "solver CPU seconds"}
-    for axes, (cost, label) in zip(panels, costs.items(), strict=True):
+def learning_curves(
+    curves: Mapping[str, list[list[dict[str, Any]]]], output: str, costs: Collection[str] = COSTS
+) -> Figure:
+    """Each strategy's seeds as thin lines, against each of the costs."""
+    figure, panels = new_figure(len(costs))
+    for axes, cost in zip(panels, costs, strict=True):
         for at, (name, seeds) in enumerate(curves.items()):
             lines = [[(e[cost], max(e["test_mse"], 1e-20)) for e in seed] for seed in seeds]
             for line in lines if len(lines) > 1 else ():
@@ -43,7 +45,7 @@ def learning_curves(curves: Mapping[str, list[list[dict[str, Any]]]], output: st
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.set(xlabel=label, ylabel=f"test MSE of {output}")
+        axes.set(xlabel=COSTS[cost], ylabel=f"test MSE of {output}")
     panels[0].legend(frameon=False)
     return figure
 
