@@ -99,14 +99,15 @@ class Lens:
         Returns the layout whose peaks `respond` puts nearest, its light, its stretches, and the
         number of layouts that were tried.
         """
-        tried = []
+        tried, history = [], []
         for _ in range(1 if self.choosers else attempts):
             exits = respond(layout := self._layout(stretches))
             ratios = np.array([self._depths(layout, exits, zone) for zone in self.zones])
             tried.append((abs(ratios - 1).max(), layout, exits, stretches))
             if tried[-1][0] < CLOSE:
                 break
-            stretches = (stretches / ratios).clip(0.5, 3)
+            history.append((ratios.ravel(), stretches.ravel()))
+            stretches = np.reshape([_aim(*own) for own in np.transpose(history)], ratios.shape)
         return *min(tried, key=lambda attempt: attempt[0])[1:], len(tried)
 
     def _depths(self, layout: Layout, exits: Exits, zone: Zone) -> list[float]:
@@ -213,3 +214,10 @@ class Lens:
             "sweep.png", png(picture_grid(pictures, labels, min(5, len(band)), shared=True))
         )
         return found
+
+
+def _aim(depths: Real, stretches: Real) -> float:
+    """The next stretch of one focus. Depth moves in steps, so stay between tries on either side."""
+    if depths.min() < 1 < depths.max():
+        return float(np.interp(1, np.sort(depths), stretches[np.argsort(depths)]))
+    return float(np.clip(stretches[-1] / depths[-1], 0.5, 3))
