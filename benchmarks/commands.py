@@ -146,9 +146,10 @@ def first_page(folder):
 
 
 def as_function(name, arguments, options):
-    return timed(
-        getattr(metafarm, FUNCTIONS.get(name, re.sub("[ -]", "_", name))), *arguments, **options
-    )
+    function = getattr(metafarm, FUNCTIONS.get(name, re.sub("[ -]", "_", name)))
+    if name == "doctor":  # it works as its findings are read
+        return timed(list, function())
+    return timed(function, *arguments, **options)
 
 
 if __name__ == "__main__":
