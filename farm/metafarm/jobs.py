@@ -25,7 +25,7 @@ GPU_CELLS = 16e6  # before symmetry; enough to give each of a large GPU's thread
 MOST_AT_ONCE = 64
 
 Record = Row | Failure
-Records = Generator[Record | None, None, None]
+Records = Generator[Record | None]
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _simulate(study: Study, solver: Solver, point: Real) -> Record:
     began = solver.cpu_seconds()
     try:
         response = solver.solve(study.scene(point))
-    except (SolverCrash, SetupError, LicenceBusy):
+    except SolverCrash, SetupError, LicenceBusy:
         raise
     except (StudyError, SolverError) as error:
         return Failure(point, "geometry" if isinstance(error, StudyError) else "solver", str(error))

@@ -124,7 +124,7 @@ def scatter(scene: Scene, bloch: Pair, entry: Monitor, leaving: Monitor) -> Scat
         phase = np.exp(-1j * far.kz[far.zeroth].real * readout)[:, None]
         amplitudes = far.outgoing_at(readout)
         amplitudes[far.zeroth_vector] = at_face[far.zeroth_vector] / phase
-        along_x, along_y = map(_site_means, far.orders, scene.macrocell.shape)
+        along_x, along_y = map(_site_means, far.orders, scene.macrocell.shape, strict=False)
         field = along_y @ amplitudes @ along_x.T * (far_scale * phase)[..., None, None]
     return Scattering(
         t,

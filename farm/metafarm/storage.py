@@ -25,7 +25,7 @@ class Folder:
     uri: str
 
     @staticmethod
-    def at(location: "Location") -> "Folder":
+    def at(location: Location) -> Folder:
         if isinstance(location, Folder):
             return location
         text = os.fspath(location)
@@ -40,7 +40,7 @@ class Folder:
     def __str__(self) -> str:
         return self.uri
 
-    def __truediv__(self, name: str) -> "Folder":
+    def __truediv__(self, name: str) -> Folder:
         return Folder(f"{self.uri}/{name}")
 
     @property

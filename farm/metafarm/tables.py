@@ -62,7 +62,7 @@ class Table:
     def title(self, column: int) -> str:
         return _split_unit(self.header[column])[0]
 
-    def renamed(self, names: Mapping[str, str]) -> "Table":
+    def renamed(self, names: Mapping[str, str]) -> Table:
         """A name may be given with or without its unit, which stays."""
         header = []
         for at, whole in enumerate(self.header):

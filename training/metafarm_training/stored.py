@@ -78,7 +78,7 @@ class Model:
         """The same model, with what rows that it has not seen say of its errors."""
         raise NotImplementedError
 
-    def remembering(self, points: Real, fitted: int, start: "Model | None") -> Self:
+    def remembering(self, points: Real, fitted: int, start: Model | None) -> Self:
         """Note what it has seen, never to be tested on that. The `fitted` rows come first."""
         keys = self._keys(points)
         noted = {"seen": keys, "fitted": keys[:fitted]}

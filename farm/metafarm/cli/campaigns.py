@@ -99,7 +99,7 @@ class _CampaignBar:
     def __init__(self, bar: Bar) -> None:
         self._bar, self._looked = bar, 0.0
 
-    def __call__(self, folder: "Folder") -> None:
+    def __call__(self, folder: Folder) -> None:
         from metafarm.summary import last_run
         from metafarm_training.active.record import Record
 

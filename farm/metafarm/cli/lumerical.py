@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def lumerical_script(
-    study: "StudySource",
+    study: StudySource,
     at: Mapping[str, Any] | None = None,
     *,
     polarization: Literal["x", "y"] | None = None,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 REDRAW_SECONDS, LINE_SECONDS = 0.1, 15.0
 
 
-def describe(progress: "Progress") -> str:
+def describe(progress: Progress) -> str:
     rate = progress.written / max(progress.updated - progress.started, 1e-9)
     left = progress.wanted - progress.done - progress.failed
     parts = [
@@ -33,7 +33,7 @@ class Bar:
         self._display, self._shown = display, time.monotonic()
         self._task = display.add_task("starting", total=None, detail="")
 
-    def show(self, title: str, progress: "Progress | None" = None) -> None:
+    def show(self, title: str, progress: Progress | None = None) -> None:
         if time.monotonic() < self._shown + (
             REDRAW_SECONDS if console.is_terminal else LINE_SECONDS
         ):

@@ -42,7 +42,7 @@ class UnknownSnapshot(DatasetError):
     pass
 
 
-def open_dataset(location: Location, snapshot: str | None = None) -> "Dataset":
+def open_dataset(location: Location, snapshot: str | None = None) -> Dataset:
     """Open a folder, s3://bucket/prefix or http://HOST:PORT/api/datasets/NAME.
 
     With a `snapshot`, which a URL may give as `?snapshot=ID`, later shards are left out.
@@ -147,7 +147,7 @@ class Dataset:
             return self.folder.columns(columns, self.snapshot)
         return self.table(columns)
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         return self.table().to_pandas()
 
     def points(self) -> Real:

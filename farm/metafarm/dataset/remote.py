@@ -43,7 +43,7 @@ class Served(Folder):
     snapshot: str | None = None
 
     @staticmethod
-    def from_url(url: str) -> "Served":
+    def from_url(url: str) -> Served:
         address, _, query = url.partition("?")
         if "/api/datasets/" not in address.rstrip("/"):
             raise DatasetError(
@@ -66,7 +66,7 @@ class Served(Folder):
         try:
             files = json.loads(self._get("files"))["files"]
             return {file["name"]: file["num_rows"] for file in files}
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise DatasetError(f"{self} did not answer as `metafarm serve` does.") from None
 
     def names(self) -> list[str]:

@@ -106,7 +106,7 @@ class Header:
         }
 
     @staticmethod
-    def from_json(data: dict[str, Any]) -> "Header":
+    def from_json(data: dict[str, Any]) -> Header:
         solver = data["solver"]
         spec = SolverSpec(solver["name"], Settings(**solver["settings"]))
         return Header(Study.from_json(data["study"]), spec, solver["revision"])
@@ -174,7 +174,7 @@ def points_of(space: Space, table: pa.Table) -> Real:
             raise InputError(f"The points have no column named {name}. Add it.")
         try:
             columns.append(matrix(table[name]).astype(float).reshape(len(table), parameter.size))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise InputError(
                 f"Column {name} must hold {parameter.size} number(s) in each row."
             ) from None

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_writer(folder: Folder, header: Header) -> Iterator["Writer"]:
+def open_writer(folder: Folder, header: Header) -> Iterator[Writer]:
     """Create or continue a dataset. Finished rows are committed however the block ends."""
     if not folder.has(METADATA):
         folder.require_empty("a dataset")

@@ -60,7 +60,7 @@ def wrap(outline: Geometry, period: Pair) -> Geometry:
     return shapely.set_precision(_merge(list(pieces)), 0)
 
 
-def moved(outline: Geometry, matrix: Real, shift: Pair = (0.0, 0.0)) -> Geometry:
+def moved(outline: Geometry, matrix: Real, shift: Pair | Real = (0.0, 0.0)) -> Geometry:
     return shapely.transform(outline, lambda points: points @ matrix.T + shift)
 
 

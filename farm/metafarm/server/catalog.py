@@ -31,7 +31,7 @@ class Confined(Folder):
     def __str__(self) -> str:
         return self.uri.removeprefix(self.root).lstrip("/") or self.root.rpartition("/")[2]
 
-    def __truediv__(self, name: str) -> "Confined":
+    def __truediv__(self, name: str) -> Confined:
         return Confined(f"{self.uri}/{name}", self.root)
 
     def path(self, name: str = "") -> str:

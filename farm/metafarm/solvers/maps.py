@@ -25,10 +25,10 @@ class Cut:
             return max(0.0, -self.position), max(0.0, self.position - height)
         return self.margin, self.margin
 
-    def flipped(self, height: float) -> "Cut":
+    def flipped(self, height: float) -> Cut:
         return Cut("z", height - self.position) if self.axis == "z" else self
 
-    def transposed(self) -> "Cut":
+    def transposed(self) -> Cut:
         if self.axis == "z":
             return self
         return Cut("y" if self.axis == "x" else "x", self.position, self.margin)

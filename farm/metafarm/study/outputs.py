@@ -47,7 +47,7 @@ class Output:
             values = getattr(result, self.quantity)
         return values.astype(np.float32).ravel()
 
-    def origin(self, matrix: Real) -> tuple["Output", float]:
+    def origin(self, matrix: Real) -> tuple[Output, float]:
         """The column, and its sign, that gives this one once `matrix` transforms the cell.
 
         `matrix` is a mirror or a quarter turn, so Jones matrices map as M t Mᵀ.

@@ -95,7 +95,7 @@ def _arrays(table: Table, column: int, size: int) -> Real:
     for line, row in table.rows:
         try:
             rows.append(np.array(json.loads(row[column]), float).reshape(size))
-        except (ValueError, TypeError, IndexError, RecursionError):
+        except ValueError, TypeError, IndexError, RecursionError:
             raise InputError(
                 f"{table.path}, line {line}: {table.header[column]} needs {size} numbers, "
                 'written as "[1, 2, …]".'

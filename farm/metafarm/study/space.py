@@ -24,7 +24,7 @@ class Space:
     @cached_property
     def slices(self) -> dict[str, slice]:
         ends = np.cumsum([parameter.size for parameter in self.parameters.values()]).tolist()
-        return dict(zip(self.parameters, map(slice, [0, *ends], ends), strict=False))
+        return dict(zip(self.parameters, map(slice, [0, *ends], ends, strict=False), strict=False))
 
     @cached_property
     def bounds(self) -> Real:

@@ -29,7 +29,7 @@ class Mask:
     bits: str  # packed, in base 64
 
     @classmethod
-    def pack(cls, table: Flags) -> "Mask":
+    def pack(cls, table: Flags) -> Mask:
         return cls(
             (table.shape[0], table.shape[1]), base64.b64encode(np.packbits(table).data).decode()
         )
@@ -116,14 +116,14 @@ class Study:
             )
         return nearest
 
-    def varied(self, **keys: Any) -> "Study":
+    def varied(self, **keys: Any) -> Study:
         """The study with some of its file's keys replaced, and the same materials and grid."""
         try:
             return replace(self, spec=StudySpec.model_validate(self.spec.model_dump() | keys))
         except ValidationError as error:
             raise explain(error) from None
 
-    def resized(self, nx: int, ny: int) -> "Study":
+    def resized(self, nx: int, ny: int) -> Study:
         """The same macrocell with another number of sites, on the same grid."""
         cell, array = self.spec.cell.model_dump(), self.spec.cell.array
         if not array:
@@ -139,7 +139,7 @@ class Study:
         px, py = (np.array(self.envelope.period) / array.shape * (nx, ny)).tolist()
         return replace(study, envelope=replace(self.envelope, period=(px, py)))
 
-    def keeping(self, outputs: Sequence[str] | None) -> "Study":
+    def keeping(self, outputs: Sequence[str] | None) -> Study:
         """The same study with only some of its outputs, named as in the study file."""
         if not outputs:
             return self
@@ -187,7 +187,7 @@ class Study:
         return _JSON.dump_python(self, mode="json")
 
     @staticmethod
-    def from_json(data: dict[str, Any]) -> "Study":
+    def from_json(data: dict[str, Any]) -> Study:
         return _JSON.validate_python(data)
 
 

@@ -22,7 +22,7 @@ class Record:
         return "\n".join([f"<Record of {len(lines)} round(s), by {self.strategy}>", *lines])
 
     @staticmethod
-    def load(folder: Folder) -> "Record":
+    def load(folder: Folder) -> Record:
         stored = folder.read_json(RECORD, FORMAT_VERSION)
         return Record(*(stored[item.name] for item in fields(Record)))
 

@@ -60,7 +60,7 @@ class _Subject:
         solver: str = "yee",
         accuracy: Accuracy = "standard",
         address: str | None = None,
-    ) -> "_Subject":
+    ) -> _Subject:
         if isinstance(source, str | PathLike) and _is_design(source):
             design = Folder.at(source).read_json(DESIGN, DESIGN_VERSION)
             study, out = Study.from_json(design["study"]), out or source

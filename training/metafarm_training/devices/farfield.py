@@ -30,7 +30,7 @@ class FarField:
         return bool(self.window.sum() > 1)
 
     @staticmethod
-    def showing(picture: Real, waves: Waves) -> "FarField":
+    def showing(picture: Real, waves: Waves) -> FarField:
         """The picture is centred on the zero order, which stays dark."""
         extra = np.subtract(waves.shape, picture.shape)
         before = np.array(waves.shape) // 2 - np.array(picture.shape) // 2

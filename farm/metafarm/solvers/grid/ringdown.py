@@ -26,7 +26,9 @@ def fourier_weights(traces: Complex, quiet_from: int, turns: Real) -> Complex:
     powers = np.empty((len(turns), count), complex)
     powers[:, 0], powers[:, 1:] = 1, np.exp(1j * turns)[:, None]
     np.cumprod(powers, axis=1, out=powers)
-    recurrence = _recurrence(traces[max(quiet_from, count - MAX_WINDOW) :], abs(traces).max())
+    recurrence = _recurrence(
+        traces[max(quiet_from, count - MAX_WINDOW) :], float(abs(traces).max())
+    )
     order = len(recurrence)
     # A sample j steps from the end feeds the future through every lag from j up.
     feeds = np.cumsum(recurrence * powers[:, order:0:-1], axis=1)

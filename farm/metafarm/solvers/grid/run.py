@@ -39,7 +39,7 @@ class Run:
     bloch: Pair = (0.0, 0.0)
     cuts: tuple[Cut, ...] = ()
 
-    def transposed(self) -> "Run":
+    def transposed(self) -> Run:
         """Exchange x and y in all but the cuts, which are given in the solver's frame."""
         scene = self.scene.transposed()
         whole = scene if self.whole is self.scene else self.whole.transposed()

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
 from metafarm.arrays import Complex
 
-Value: TypeAlias = "str | float | Complex | Call"  # an array is a matrix; a call, its result
-Properties: TypeAlias = Mapping[str, Value]
+type Value = "str | float | Complex | Call"  # an array is a matrix; a call, its result
+type Properties = Mapping[str, Value]
 
 
 @dataclass(frozen=True, eq=False)

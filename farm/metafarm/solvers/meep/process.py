@@ -56,7 +56,7 @@ class MeepProcess:
             for connection in self._connections:
                 child.send(connection, message)
             answers = [child.receive(connection) for connection in self._connections]
-        except (OSError, EOFError):
+        except OSError, EOFError:
             self._crashed()
         except BaseException:  # an answer that was never read would be taken for the next one
             self.close()

@@ -27,7 +27,7 @@ class GpuStepper(Domain):
         return Order(planes)
 
     @contextmanager
-    def resident(self) -> Iterator["GpuStepper"]:
+    def resident(self) -> Iterator[GpuStepper]:
         cuts = [self._positions(where) for where in self._slices]
         pairs = [self._monitor_pairs(), *(np.stack([at, at], axis=-1) for at in cuts)]
         self._shapes = [pair.shape[:-1] for pair in pairs]
