@@ -1,24 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INPUTS := pyproject.toml constraints.txt .python-version
 
-.PHONY: install demo test lint browser
-
-install: .venv/installed
+.PHONY: install demo test lint browser pins
 
 # Where MEEP cannot be installed, this says why and goes on.
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+install: .venv/installed
 	-$(BIN)/metafarm setup meep
+
+.venv/installed: $(INPUTS)
+	$(PYTHON) scripts/install.py
 	touch $@
 
-demo: install
+.venv/installed-dev: $(INPUTS)
+	$(PYTHON) scripts/install.py dev
+	touch .venv/installed $@
+
+demo: .venv/installed
 	$(BIN)/metafarm campaign absorber --out runs/demo --budget 256 --accuracy draft --test-points 200
 	$(BIN)/metafarm design best runs/demo
 	@echo "Open runs/demo/report.html"
 
-lint: install
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -32,3 +35,8 @@ browser:
 test: lint browser
 	$(BIN)/metafarm setup meep
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# Pins every library at its latest release.
+pins:
+	.tools/bin/uv pip compile pyproject.toml --extra dev --upgrade --quiet --no-annotate \
+		--custom-compile-command "make pins" --output-file constraints.txt
