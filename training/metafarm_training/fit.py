@@ -15,6 +15,7 @@ from metafarm_training.batches import Batch, Batches, Rows, encode, tensors
 from metafarm_training.data import Examples
 from metafarm_training.models import Moment, Network
 from metafarm_training.optimizers import build_optimizer
+from metafarm_training.precision import training_arithmetic
 from metafarm_training.recipe import Recipe, Stage
 from metafarm_training.worker import State, Worker
 
@@ -56,15 +57,9 @@ class Fitted:
 
 
 def fit(task: Task, worker: Worker | None = None) -> Fitted:
-    worker = worker or Worker()
-    # Weights that decay into denormal numbers slow a core several times.
-    torch.set_flush_denormal(True)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(task.seed)
-            return _Fit(task, worker).run()
-    finally:
-        torch.set_flush_denormal(False)
+    with training_arithmetic(), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(task.seed)
+        return _Fit(task, worker or Worker()).run()
 
 
 def room_for_rows(recipe: Recipe, device: torch.device) -> float:
