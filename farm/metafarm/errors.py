@@ -17,6 +17,10 @@ class DatasetError(MetafarmError):
     """A dataset, model or campaign folder is missing, damaged, busy or of another study."""
 
 
+class ForeignFile(DatasetError):
+    """A file has the name of one of metafarm's, but something else wrote it."""
+
+
 class SetupError(MetafarmError):
     """A solver or a cluster is not available, so no job can run."""
 

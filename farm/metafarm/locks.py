@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import psutil
 from filelock import FileLock, Timeout
 
+from metafarm import ownership
 from metafarm.errors import DatasetError
 from metafarm.storage import Folder
 
@@ -24,7 +25,7 @@ def exclusive(folder: Folder) -> Iterator[Callable[[], None]]:
         with _leased(folder) as check:
             yield check
         return
-    lock = FileLock(folder.path(".lock"), timeout=WAIT_SECONDS)
+    lock = FileLock(folder.path(".metafarm.lock"), timeout=WAIT_SECONDS)
     try:
         lock.acquire()
     except Timeout:
@@ -32,6 +33,8 @@ def exclusive(folder: Folder) -> Iterator[Callable[[], None]]:
     except OSError as error:
         raise DatasetError(f"Cannot write to {folder}: {error.strerror}.") from None
     try:
+        for name in filter(ownership.is_partial, folder.names()):  # left by a killed command
+            folder.remove(name)
         yield lambda: None
     finally:
         lock.release()
@@ -53,7 +56,9 @@ def _leased(folder: Folder) -> Iterator[Callable[[], None]]:
 
     def check() -> None:
         leases = {
-            e.base_name: e.mtime_ns / 1e9 for e in folder.entries() if e.base_name.startswith(LEASE)
+            entry.base_name: entry.mtime_ns / 1e9
+            for entry in folder.entries()
+            if ownership.LEASE.fullmatch(entry.base_name)
         }
         now = leases.pop(name, None)  # the server's clock, which all rivals share
         if now is None:

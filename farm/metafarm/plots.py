@@ -15,6 +15,7 @@ from shapely.plotting import patch_from_polygon
 
 from metafarm.arrays import Integers, Real
 from metafarm.errors import InputError
+from metafarm.ownership import PNG_SOFTWARE
 from metafarm.scene import Layer, Medium, Scene
 from metafarm.solvers.maps import FieldMap
 from metafarm.storage import Folder
@@ -39,7 +40,7 @@ def new_figure(
 
 def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130)
+    figure.savefig(buffer, format="png", dpi=130, metadata={"Software": PNG_SOFTWARE})
     return buffer.getvalue()
 
 
@@ -47,7 +48,8 @@ def save_png(figure: Figure, out: str | PathLike[str]) -> None:
     path = Path(out)
     if path.suffix.lower() != ".png":
         raise InputError(f"The picture is a PNG. Name the file {path.stem}.png.")
-    Folder.at(path.parent).write(path.name, png(figure))
+    with Folder.at(path.parent).create(path.name) as file:
+        file.write(png(figure))
 
 
 def spectral_axis(axes: Any, study: Study, output: str) -> tuple[Real, Integers]:

@@ -70,7 +70,7 @@ def test_klayout_finds_each_shape_where_it_belongs(tmp_path):
     sites = np.array([[[200.0, 100], [300, 60]], [[200, 100], [80, 80]]])
     present = np.array([[True, True], [True, False]])
     layout = Layout(load_study("nanofin"), sites, np.array([[0, 90.0], [30, 0]]), present)
-    layout.write(Folder.at(tmp_path))
+    Folder.at(tmp_path).commit(layout.files())
     found = {
         (round(p.bbox().center().x, 3), round(p.bbox().center().y, 3)): p
         for p in read_gds(tmp_path / "layout.gds")
@@ -82,7 +82,7 @@ def test_klayout_finds_each_shape_where_it_belongs(tmp_path):
     top = max(found[-0.2, 0.2].each_point_hull(), key=lambda point: point.y)
     assert (top.x, top.y) == pytest.approx((-0.2 + 0.0616, 0.2 + 0.0933), abs=2e-4)
 
-    Layout(load_study("dual-band"), np.zeros((1, 1, 2))).write(Folder.at(tmp_path))
+    Folder.at(tmp_path).commit(Layout(load_study("dual-band"), np.zeros((1, 1, 2))).files())
     slots = sorted(read_gds(tmp_path / "layout.gds"), key=lambda polygon: polygon.area())
     assert (len(slots), slots[-1].holes()) == (5, 1)
     assert slots[-1].area() == pytest.approx(np.pi * (5700**2 - 5200**2), rel=1e-3)

@@ -1,6 +1,6 @@
 """A trained network with its study and provenance, and the folder that holds it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -12,7 +12,7 @@ import torch
 from metafarm.arrays import Flags, Real
 from metafarm.dataset.schema import Header, differences, digest
 from metafarm.errors import DatasetError
-from metafarm.storage import Folder, Location
+from metafarm.storage import Content, Folder, Location, as_json
 from metafarm.study import Study
 from metafarm.study.twins import Twin, find_twins
 from metafarm_training.batches import Rows
@@ -104,25 +104,26 @@ class Model:
         extra = {MEASURED + name: value for name, value in self.measured.items()}
         return pack(self.network.state_dict() | extra)
 
-    def save(self, folder: Folder) -> None:
-        """The metadata names its weights and is written last, so a crash spares the old model."""
+    def save(self, folder: Folder, beside: Mapping[str, Content] | None = None) -> None:
+        """Replace the model in `folder`, and delete its old weights and checkpoints.
+
+        `beside` holds further files, such as the training history, to commit with the model.
+        """
         data = self.weights()
         weights = f"{WEIGHTS}{digest(data)}.safetensors"
-        folder.write(weights, data)
-        folder.write_json(
-            METADATA,
-            {
-                "format_version": FORMAT_VERSION,
-                "weights": weights,
-                "recipe": self.recipe.model_dump(),
-                "bounds": self.bounds.tolist(),
-                "provenance": self.provenance,
-                "data": self.header.to_json(),
-            },
-        )
-        for name in folder.names():
-            if name.startswith(WEIGHTS) and name != weights:
-                folder.remove(name)
+        metadata = {
+            "format_version": FORMAT_VERSION,
+            "weights": weights,
+            "recipe": self.recipe.model_dump(),
+            "bounds": self.bounds.tolist(),
+            "provenance": self.provenance,
+            "data": self.header.to_json(),
+        }
+        # The metadata names its weights and comes last, so even a kill spares the old model.
+        with folder.replacing(
+            stale=["weights-*.safetensors", "_checkpoint-*.safetensors"]
+        ) as files:
+            files |= {weights: data, **(beside or {}), METADATA: as_json(metadata)}
 
 
 def study_differences(one: Study, other: Study) -> Iterator[str]:

@@ -78,10 +78,7 @@ class Writer:
         self.existing = self.header.table([]).select(["status", *study.spec.parameters])
 
     def recover(self) -> None:
-        """Clear what a crash left, and set corrupt shards aside so their rows are made again."""
-        for name in self.folder.names():
-            if name.startswith(".") and name.endswith(".tmp"):
-                self.folder.remove(name)
+        """Read the rows that exist, and set corrupt shards aside so theirs are made again."""
         tables = [self.existing]
         for name in list(self.dataset.shards):
             try:

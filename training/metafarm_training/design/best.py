@@ -12,7 +12,7 @@ from metafarm.errors import InputError, SetupError
 from metafarm.locks import exclusive
 from metafarm.plots import png
 from metafarm.solvers.settings import Accuracy
-from metafarm.storage import Folder, Location
+from metafarm.storage import Folder, Location, as_json
 from metafarm.study import Study
 from metafarm.study.messages import suggestion
 from metafarm_training.active.record import RECORD
@@ -102,6 +102,7 @@ def _design(
     study, output = surrogate.study, spectrum_named(surrogate.study, output)
     if not out and not folder.has(RECORD):
         raise InputError(f"{folder} is not a campaign, so say where the design goes with --out.")
+    folder.require_own(DESIGN, "design.png")
     objective = make(study, output)
     point = screen(surrogate, objective)
     mean, std = (study.split(array[0])[output] for array in surrogate.evaluate(point[None]))
@@ -134,8 +135,8 @@ def _design(
             else [None if np.isnan(v) else v for v in wanted.tolist()],
             "study": study.to_json(),
         }
-        folder.write_json(DESIGN, design)
-        folder.write("design.png", png(figures.design_curves(study, design)))
+        picture = png(figures.design_curves(study, design))
+        folder.commit({"design.png": picture, DESIGN: as_json(design)})
         if folder.has(RECORD):
             write_report(folder)
     return design

@@ -14,7 +14,7 @@ from metafarm.simulation import StudySource
 from metafarm.single import Values, field_maps, point_at
 from metafarm.solvers.maps import Cut
 from metafarm.solvers.settings import Accuracy
-from metafarm.storage import Folder, Location
+from metafarm.storage import Folder, Location, as_json
 from metafarm.study import Study, load_study
 from metafarm.study.messages import suggestion
 from metafarm.tables import NANOMETRES
@@ -88,8 +88,8 @@ class _Subject:
             "figures": {case: objective.figures(curve) for case, curve in curves.items()},
             "curves": {case: curve.tolist() for case, curve in curves.items()},
         }
-        self.folder.write_json(f"{name}.json", result)
-        self.folder.write(f"{name}.png", png(figures.sweep(study, self.output, curves)))
+        picture = png(figures.sweep(study, self.output, curves))
+        self.folder.commit({f"{name}.png": picture, f"{name}.json": as_json(result)})
         return result
 
 

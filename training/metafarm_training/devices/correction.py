@@ -17,7 +17,7 @@ from metafarm.jobs import in_process
 from metafarm.plots import png
 from metafarm.scene.symmetry import is_copy
 from metafarm.solvers.settings import Accuracy
-from metafarm.storage import Folder, Location
+from metafarm.storage import Content, Folder, Location
 from metafarm.tables import NANOMETRES
 from metafarm_training.design.checks import simulate_again
 from metafarm_training.devices.descent import descend, predicted, trim_zero_order
@@ -25,7 +25,7 @@ from metafarm_training.devices.farfield import FarField
 from metafarm_training.devices.fullwave import exit_field, exit_wavelengths
 from metafarm_training.devices.layout import Layout
 from metafarm_training.devices.optics import Waves
-from metafarm_training.devices.results import device_folder, picture_grid
+from metafarm_training.devices.results import new_device, picture_grid
 from metafarm_training.loading import load_surrogate
 from metafarm_training.models.sites import SiteNetwork
 
@@ -237,14 +237,15 @@ class Designer:
 
     def run(self, out: Location, kind: str, goal: FarField, levels: Real) -> dict[str, Any]:
         options = self.options
-        with device_folder(out, kind) as (folder, record):
+        with new_device(out, kind) as device:
+            folder, record, files = device.folder, device.record, device.files
             library = self._library(folder)
             allowed = np.unique(self.listed or library)
             if self._widths(allowed).max() + self._gap > self.waves.step.min():
                 raise InputError(f"The widest pillars leave less than a gap of {self._gap:g}.")
             first = library[levels.astype(int)][..., None]
             sizes, sites, merits = self._optimised(goal, first, allowed)
-            self._layout(sites).write(folder)
+            files |= self._layout(sites).files()
             layouts = {"before": self._widened(first), "after": sites}
             powers: dict[str, Real] = {}
             for when, layout in layouts.items():
@@ -268,26 +269,24 @@ class Designer:
                 "sensitivity": sensitivity,
                 "figure_of_merit": merits,
             }
-            self._draw(folder, {n: powers[n] for n in figures if ", x, " in n})
-            self._write_candidates(folder, "diameters", self.sizer, sizes)
+            files["far-field.png"] = self._drawn({n: powers[n] for n in figures if ", x, " in n})
+            files |= self._candidates("diameters", self.sizer, sizes)
             if self.shifter:
-                self._write_candidates(folder, "positions", self.shifter, sites)
+                files |= self._candidates("positions", self.shifter, sites)
         return record
 
-    def _draw(self, folder: Folder, powers: dict[str, Real]) -> None:
+    def _drawn(self, powers: dict[str, Real]) -> bytes:
         x, y = (fft.fftshift(sines).ravel() for sines in self.waves.sines)
         shown = {name: (x, y, fft.fftshift(values)) for name, values in powers.items()}
         decades = max(2.5, np.log10(self.size) * 1.7)
         figure = picture_grid(shown, ("sin θx", "sin θy"), 2, decades=decades, shared=True)
-        folder.write("far-field.png", png(figure))
+        return png(figure)
 
-    def _write_candidates(
-        self, folder: Folder, name: str, network: SiteNetwork, sites: Real
-    ) -> None:
+    def _candidates(self, name: str, network: SiteNetwork, sites: Real) -> dict[str, Content]:
         """Windows of the design, for `campaign --candidates`."""
         study = network.study
         if not all(p.shape for p in study.spec.parameters.values()):
-            return
+            return {}
         nx, ny = study.spec.cell.array.shape  # type: ignore[union-attr]
         corners = np.random.default_rng(self.options.seed).permutation(self.size**2)[:CANDIDATES]
         y, x = (
@@ -295,9 +294,8 @@ class Designer:
             for c, n in zip(divmod(corners, self.size), (ny, nx), strict=True)
         )
         points = np.moveaxis(sites[y[:, :, None], x[:, None, :]], -1, 1).reshape(len(corners), -1)
-        folder.write(
-            f"candidates-{name}.parquet", encode(pa.table(parameter_columns(study.space, points)))
-        )
+        table = pa.table(parameter_columns(study.space, points))
+        return {f"candidates-{name}.parquet": encode(table)}
 
 
 def _by_source(name: str) -> tuple[bool, str]:

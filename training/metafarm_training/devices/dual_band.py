@@ -23,7 +23,7 @@ from metafarm_training.devices.fullwave import exit_field, exit_wavelengths
 from metafarm_training.devices.images import likeness, read_target
 from metafarm_training.devices.layout import Layout
 from metafarm_training.devices.optics import Beam, Waves, retrieve_phase
-from metafarm_training.devices.results import device_folder, picture_grid
+from metafarm_training.devices.results import new_device, picture_grid
 from metafarm_training.inverse import Inverse
 from metafarm_training.loading import load_model, load_surrogate
 from metafarm_training.responses import Response
@@ -78,7 +78,8 @@ def design_dual_band(
     direction = 1 if study.light.side == "below" else -1
     hands = {"incoming": direction, "outgoing": direction}
 
-    with device_folder(out, "dual-band hologram") as (folder, record):
+    with new_device(out, "dual-band hologram") as device:
+        folder, record = device.folder, device.record
         codes = [
             _encode(t, pitch, w, distance, levels) for t, w in zip(targets, inside, strict=True)
         ]
@@ -88,7 +89,7 @@ def design_dual_band(
         wanted, which = 2 * np.pi / levels * distinct, which.reshape(size, size)
         points = inverse.propose(wanted[:, None])
         layout = replace(blank, sites=points[which])
-        layout.write(folder)
+        device.files.update(layout.files())
         watch(f"simulating {len(points)} distinct cells")
         again = jones(study, simulate_again(study, points, folder, solver, accuracy, address))
         t = circular(again[:, samples], **hands)[..., 1, 0]
@@ -138,7 +139,7 @@ def design_dual_band(
             }
             pictures |= {f"{label}: {name}": (x, y, image) for name, image in shown.items()}
         labels = (f"x ({study.spec.unit})", f"y ({study.spec.unit})")
-        folder.write("images.png", png(picture_grid(pictures, labels, len(shown))))
+        device.files["images.png"] = png(picture_grid(pictures, labels, len(shown)))
     return record
 
 

@@ -16,7 +16,7 @@ from metafarm.arrays import Flags, Integers, Real
 from metafarm.dataset.schema import encode, parameter_columns
 from metafarm.scene import Layer, Macrocell, Scene
 from metafarm.scene.regions import Region, moved
-from metafarm.storage import Folder
+from metafarm.storage import Content
 from metafarm.study import Study
 from metafarm.study.sampling import sample
 from metafarm.tables import NANOMETRES
@@ -97,16 +97,14 @@ class Layout:
             shared_envelope=replace(cell.envelope, period=period, uniform=(False, False)),
         )
 
-    def write(self, folder: Folder) -> None:
+    def files(self) -> dict[str, Content]:
         """`layout.gds` has the shapes, and `layout.parquet` each site's place and parameters."""
         points, turns, centers = self._flat()
         places = {"site_x": centers[:, 0], "site_y": centers[:, 1], "site_turn": turns}
-        folder.write(
-            "layout.parquet", encode(pa.table(places | parameter_columns(self.study.space, points)))
-        )
+        table = pa.table(places | parameter_columns(self.study.space, points))
         with tempfile.TemporaryDirectory() as scratch:
             self._library().write_gds(path := Path(scratch, "layout.gds"), MOST_VERTICES)
-            folder.write(path.name, path.read_bytes())
+            return {"layout.parquet": encode(table), path.name: path.read_bytes()}
 
     def _library(self) -> gdstk.Library:
         """In micrometres. A shape is stored once, however it is moved or turned."""

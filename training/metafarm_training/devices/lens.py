@@ -11,7 +11,6 @@ from metafarm.arrays import Complex, Real
 from metafarm.dataset.schema import digest
 from metafarm.plots import png
 from metafarm.solvers.settings import Accuracy
-from metafarm.storage import Folder
 from metafarm.study import Study
 from metafarm.study.loading import at_wavelengths
 from metafarm_training.design.checks import simulate_again
@@ -26,7 +25,7 @@ from metafarm_training.devices.foci import (
 from metafarm_training.devices.fullwave import exit_wavelengths
 from metafarm_training.devices.layout import Layout
 from metafarm_training.devices.optics import Beam
-from metafarm_training.devices.results import picture_grid
+from metafarm_training.devices.results import Device, picture_grid
 from metafarm_training.inverse import Inverse
 
 CLOSE, SPLIT = 0.007, 2  # a focal error that is left alone; samples across a site
@@ -160,7 +159,8 @@ class Lens:
     def _across(self) -> Real:
         return np.linspace(-1, 1, 241) * self.centers.max()
 
-    def draw(self, folder: Folder, source: str, layout: Layout, exits: Exits) -> None:
+    def pictures(self, source: str, layout: Layout, exits: Exits) -> dict[str, bytes]:
+        """The intensity along the axis and in the focal plane, as PNG files by name."""
         lights, unit = list(dict.fromkeys([*self.zones[0].foci, "x"])), self.study.spec.unit
         x, along, across = self._across(), {}, {}
         for wavelength in exits:
@@ -175,13 +175,15 @@ class Lens:
                 rows = [beam.intensity(x, np.array([y]), height)[0] for height in heights]
                 along[f"{title}, y = {y:.4g}"] = (x, heights, np.array(rows))
                 across[f"{title}, z = {z:g}"] = (x, x, beam.intensity(x, x, z))
+        files = {}
         for name, pictures in (("z", along), ("y", across)):
             figure = picture_grid(pictures, (f"x ({unit})", f"{name} ({unit})"), len(lights))
-            folder.write(f"{source}-x{name}.png", png(figure))
+            files[f"{source}-x{name}.png"] = png(figure)
+        return files
 
     def sweep(
         self,
-        folder: Folder,
+        device: Device,
         layout: Layout,
         band: Sequence[float],
         solver: str,
@@ -195,7 +197,8 @@ class Lens:
             layout,
             band,
             lambda points: jones(
-                study, simulate_again(study, points, folder, solver, accuracy, address, label)
+                study,
+                simulate_again(study, points, device.folder, solver, accuracy, address, label),
             ),
         )
         layout, x, found, pictures = replace(layout, study=study), self._across(), {}, {}
@@ -210,9 +213,8 @@ class Lens:
                 beam.intensity(x, x, next(iter(foci.values()))[2][2]),
             )
         labels = (f"x ({study.spec.unit})", f"y ({study.spec.unit})")
-        folder.write(
-            "sweep.png", png(picture_grid(pictures, labels, min(5, len(band)), shared=True))
-        )
+        figure = picture_grid(pictures, labels, min(5, len(band)), shared=True)
+        device.files["sweep.png"] = png(figure)
         return found
 
 

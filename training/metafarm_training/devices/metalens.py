@@ -21,7 +21,7 @@ from metafarm_training.devices.foci import (
 from metafarm_training.devices.fullwave import exit_field
 from metafarm_training.devices.layout import Layout, pitch_of, site_centers
 from metafarm_training.devices.lens import Exits, Lens
-from metafarm_training.devices.results import device_folder
+from metafarm_training.devices.results import new_device
 from metafarm_training.inverse import Inverse
 from metafarm_training.loading import load_inverse, load_surrogate
 from metafarm_training.surrogate import Surrogate
@@ -84,7 +84,8 @@ def design_metalens(
             f"A lens is 4 to {MAX_SITES} cells across, with a focal length of up to ten diameters. "
             f"This has {count} cells and {focal_length / diameter:.3g}."
         )
-    with device_folder(out, "metalens") as (folder, record):
+    with new_device(out, "metalens") as device:
+        folder, record = device.folder, device.record
         if period and not np.allclose(pitch_of(surrogate.study), period):
             watch(f"learning the cell at a period of {period:g}")
             surrogate = _at_period(surrogate, period, folder, address)
@@ -111,7 +112,7 @@ def design_metalens(
                 simulated, stretches, 1 + corrections
             )
             sources = {"surrogate": lens.predicted(layout), "full-wave": whole}
-        layout.write(folder)
+        device.files.update(layout.files())
         record |= {"kind": kind, "unit": surrogate.study.spec.unit, "sites": count, "figures": {}}
         record["wanted"] = {name: focus.tolist() for name, (_, _, focus) in lens.foci().items()}
         for source, exits in sources.items():
@@ -119,10 +120,10 @@ def design_metalens(
             record["figures"] |= {
                 f"{source}, {n}": f for n, f in lens.measured(layout, exits).items()
             }
-            lens.draw(folder, source, layout, exits)
+            device.files.update(lens.pictures(source, layout, exits))
         if sweep:
             watch("sweeping the wavelength")
-            record["sweep"] = lens.sweep(folder, layout, sweep, solver, accuracy, address)
+            record["sweep"] = lens.sweep(device, layout, sweep, solver, accuracy, address)
     return record
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,24 +13,42 @@ from metafarm.arrays import Real
 from metafarm.errors import DatasetError
 from metafarm.locks import exclusive
 from metafarm.plots import new_figure
-from metafarm.storage import Folder, Location
+from metafarm.storage import Content, Folder, Location, as_json
 
 FORMAT_VERSION = 1
 DEVICE = "device.json"
+ALWAYS = (DEVICE, "layout.gds", "layout.parquet")
+SOMETIMES = ("full-wave-x[yz].png", "sweep.png", "candidates-positions.parquet")
+KEPT_WORK = ("checks", "period-*", "_full-wave-*.npy")  # what a design that failed leaves
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device that is being designed.
+
+    Attributes:
+        folder: Where it goes. Simulations are kept there at once, so that a second try reuses them.
+        record: The content of `device.json`.
+        files: Its other files, by name. They are written only when the design is complete.
+    """
+
+    folder: Folder
+    record: dict[str, Any]
+    files: dict[str, Content]
 
 
 @contextmanager
-def device_folder(out: Location, kind: str) -> Iterator[tuple[Folder, dict[str, Any]]]:
-    """Yields the folder, and the record to fill in. A device of the same kind is replaced."""
-    folder, record = Folder.at(out), {"format_version": FORMAT_VERSION, "device": kind}
+def new_device(out: Location, kind: str) -> Iterator[Device]:
+    """Yield a device to fill in. Once complete, it replaces one of the same kind in `out`."""
+    folder = Folder.at(out)
     if not folder.has(DEVICE):
-        folder.require_empty("a device")
+        folder.require_empty("a device", besides=KEPT_WORK)
     elif (found := folder.read_json(DEVICE, FORMAT_VERSION)["device"]) != kind:
         raise DatasetError(f"{folder} holds a {found}. Choose another folder.")
-    with exclusive(folder):
-        folder.write_json(DEVICE, record)
-        yield folder, record
-        folder.write_json(DEVICE, record)
+    with exclusive(folder), folder.replacing(*ALWAYS, stale=SOMETIMES) as files:
+        device = Device(folder, {"format_version": FORMAT_VERSION, "device": kind}, files)
+        yield device
+        files[DEVICE] = as_json(device.record)
 
 
 def picture_grid(
