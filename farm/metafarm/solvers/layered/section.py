@@ -1,0 +1,122 @@
+"""Reduces a scene to its cross-section: which material lies between which walls, layer by layer."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import shapely
+
+from metafarm.arrays import Complex, Flags, Integers, Real
+from metafarm.response import in_plane_wavenumber
+from metafarm.scene import Layer, Scene
+
+SAME_WALL = 1e-9  # edges that are closer than this share of the period differ only by rounding
+
+
+@dataclass(frozen=True)
+class Slab:
+    """One layer. `media` holds each interval's material, as a column of `Section.eps`."""
+
+    thickness: float
+    media: Integers
+
+    @cached_property
+    def uniform(self) -> bool:
+        return bool((self.media == self.media[0]).all())
+
+
+@dataclass(frozen=True)
+class Section:
+    """A scene that is lit from below, cut across its lines.
+
+    Attributes:
+        axis: The axis that u lies along: 0 for lines along y, and 1 for lines along x.
+        walls: The positions along u at which any layer changes material. Interval i runs from
+            wall i to the next one, and the last interval wraps round the period.
+        slabs: The layers that light can reach, bottom to top. One of no thickness is a `pec` sheet.
+        end: The index of the medium beyond the last slab.
+        eps: The permittivity as [wavelength, medium]. The source is medium 0, and has no loss.
+        pec: Which media are perfect conductors.
+    """
+
+    scene: Scene
+    axis: int
+    walls: Real
+    slabs: tuple[Slab, ...]
+    end: int
+    eps: Complex
+    pec: Flags
+
+    @property
+    def period(self) -> float:
+        return self.scene.period[self.axis]
+
+    @cached_property
+    def widths(self) -> Real:
+        return np.diff(self.walls, append=self.walls[0] + self.period)
+
+    @cached_property
+    def patterned(self) -> list[int]:
+        """The indices of the slabs that hold more than one material."""
+        return [at for at, slab in enumerate(self.slabs) if not slab.uniform]
+
+    @cached_property
+    def kx(self) -> Real:
+        return in_plane_wavenumber(self.scene)
+
+    @property
+    def conical(self) -> bool:
+        """Whether the light travels partly along the lines, which couples the polarisations."""
+        return self.axis == 1 and bool(self.scene.light.angle)
+
+    @cached_property
+    def wave_index(self) -> Real:
+        """The refractive index as [wavelength, medium], or 1 where no wave travels, as in metal."""
+        index = np.sqrt(self.eps)
+        return np.where((index.imag < index.real / 2) & ~self.pec, np.maximum(index.real, 1), 1)
+
+
+def cross_section(scene: Scene) -> Section:
+    """The cross-section of a scene that is uniform along x or y, lit from either side."""
+    scene = scene.lit_from_below()
+    axis = 0 if scene.envelope.uniform[1] else 1
+    period, media = scene.period[axis], scene.media
+    pec = np.array([medium.pec for medium in media])
+
+    edges = [_spans(region.outline, axis).ravel() for region in scene.regions]
+    walls = np.sort(np.hstack([-period / 2, *edges]))
+    walls = walls[np.diff(walls, append=period / 2) > SAME_WALL * period]
+    middles = walls + np.diff(walls, append=period / 2) / 2
+
+    slabs, end = [], media.index(scene.above)
+    for layer in scene.layers:
+        filling = _filling(layer, middles, axis, scene)
+        if pec[filling].all():
+            end = filling[0]
+            break
+        if layer.thickness or pec[filling].any():
+            slabs.append(Slab(layer.thickness, filling))
+
+    table = np.array([slab.media for slab in slabs], int).reshape(-1, len(walls))
+    changes = (table != np.roll(table, 1, axis=1)).any(axis=0)
+    changes[0] |= not changes.any()
+
+    # A layer of the source's own material keeps its loss, so the source has a column to itself.
+    eps = np.array([medium.permittivity(scene.light.omega) for medium in media], complex).T
+    eps = np.column_stack([np.sqrt(eps[:, 0]).real ** 2, eps])
+    slabs = [Slab(slab.thickness, slab.media[changes] + 1) for slab in slabs]
+    return Section(scene, axis, walls[changes], tuple(slabs), end + 1, eps, np.append(False, pec))
+
+
+def _spans(outline: shapely.Geometry, axis: int) -> Real:
+    """Where each strip of an outline starts and ends along `axis`, as [strip, 2]."""
+    parts = shapely.get_parts(outline)
+    return shapely.bounds(parts[~shapely.is_empty(parts)])[:, [axis, axis + 2]]
+
+
+def _filling(layer: Layer, positions: Real, axis: int, scene: Scene) -> Integers:
+    filling = np.full(len(positions), scene.media.index(layer.fill))
+    for region in layer.regions:
+        for start, stop in _spans(region.outline, axis):
+            filling[(start < positions) & (positions < stop)] = scene.media.index(region.medium)
+    return filling

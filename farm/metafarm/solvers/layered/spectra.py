@@ -1,0 +1,162 @@
+"""Joins a structure's layers, and gives the light that leaves it.
+
+An answer is one row of numbers for each incident polarisation: t along x and y, r along x and y,
+T, R, the transmitted power in each of the light's orders, and then the reflected power in each.
+"""
+
+import numpy as np
+
+from metafarm.arrays import Complex, Flags, Integers
+from metafarm.response import Scattering
+from metafarm.solvers.layered.films import CONDUCTOR, Films
+from metafarm.solvers.layered.mesh import Mesh
+from metafarm.solvers.layered.modes import LOSS, Kind, face_factors, layer_admittances
+from metafarm.solvers.layered.orders import Orders, find_orders
+from metafarm.solvers.layered.section import Section, Slab
+
+EXACT_ORDERS = 1.2  # orders are exact up to this multiple of the wavenumber in any uniform medium
+
+
+def to_scattering(rows: Complex) -> Scattering:
+    """Unpack one polarisation's answers, given as [wavelength, number]."""
+    transmitted, reflected = np.hsplit(rows[:, 6:].real, 2)
+    field = np.empty((len(rows), 2, 0, 0), complex)
+    powers = rows[:, 4].real, rows[:, 5].real
+    return Scattering(rows[:, :2], rows[:, 2:4], *powers, transmitted, reflected, field)
+
+
+def flat_answers(section: Section, polarization: str) -> Complex:
+    """The exact answers of a stack of uniform layers, as [wavelength, number]."""
+    count, output = len(section.kx), "xy".index(polarization)
+    films = Films(section, np.arange(count), section.kx**2, np.full(count, polarization == "x"))
+    source, end = films.half_space(0).real, films.half_space(section.end)
+    load, transfer = films.through(section.slabs, end)
+    entering = 2 * source / (source + load)
+    t, r = entering * transfer * np.sqrt(np.maximum(end.real, 0) / source), entering - 1
+    rows = np.zeros((count, 4), complex)
+    rows[:, output], rows[:, 2 + output] = t, r
+    powers = abs(np.column_stack([t, r])) ** 2
+    specular = [order == (0, 0) for order in section.scene.light.orders]
+    return np.hstack([rows, powers, powers[:, :1] * specular, powers[:, 1:] * specular])
+
+
+class Grating:
+    """A section with patterned layers, on one mesh, for one kind of light."""
+
+    def __init__(self, section: Section, mesh: Mesh, kind: Kind) -> None:
+        self.section, self.mesh, self.kind = section, mesh, kind
+        first, last = section.patterned[0], section.patterned[-1] + 1
+        self.lower, self.upper = section.slabs[:first], section.slabs[last:]
+        self.core = [(slab, self._unknowns(slab)) for slab in section.slabs[first:last]]
+        uniform = [0, section.end, *(slab.media[0] for slab in section.slabs if slab.uniform)]
+        index = section.wave_index[:, uniform].max(axis=1)
+        self.reach = EXACT_ORDERS * section.scene.light.omega * index
+        # With no Bloch phase, the orders are the same at every wavelength.
+        shared = section.axis == 1 or not section.scene.light.angle
+        self.orders = find_orders(mesh, 0.0, self.reach.max()) if shared else None
+
+    def answers(self, at: int) -> Complex:
+        """The answers at the wavelength of index `at`, as [polarisation, number].
+
+        Conical light has the rows x and y. TE and TM light have one row each.
+        """
+        section = self.section
+        ku, kv = (section.kx[at], 0.0) if section.axis == 0 else (0.0, section.kx[at])
+        orders = self.orders or find_orders(self.mesh, ku, self.reach[at])
+        basis, is_p = self._waves(orders, kv)
+        families = len(is_p) // self.mesh.size
+        films = Films(section, at, np.tile(orders.ku**2 + kv**2, families), is_p)
+        zeroth = np.argmin(abs(orders.numbers)) + self.mesh.size * np.arange(families)
+
+        source, end = films.half_space(0), films.half_space(section.end)
+        below, to_entry = films.through(self.lower[::-1], source)
+        above, to_exit = films.through(self.upper, end)
+        # The incident wave drives the lowest patterned face with the H that a mirror there would
+        # feel. What that mirror would reflect is added to the light that the face sends down.
+        drive = basis[:, zeroth] * (2 * source * to_entry)[zeroth]
+        mirrored = 2 * source / (source + films.through(self.lower, CONDUCTOR)[0]) - 1
+
+        def on_mesh(admittances: Complex) -> Complex:
+            return (basis * admittances[..., None, :]) @ basis.conj().T
+
+        def admittances(slab: Slab) -> Complex:
+            if slab.uniform:
+                kz, own = films.wave(slab.media[0], LOSS)
+                return on_mesh(own * face_factors(kz, slab.thickness))
+            eps, conducting = section.eps[at, slab.media], section.pec[slab.media]
+            return layer_admittances(
+                self.mesh, self.kind, eps, conducting, slab.thickness, films.omega, (ku, kv)
+            )
+
+        layers = [(kept, admittances(slab) if slab.thickness else None) for slab, kept in self.core]
+        bottom, top = _face_fields(on_mesh(below), layers, on_mesh(above), drive)
+        reflected = to_entry[:, None] * (basis.conj().T @ bottom)
+        reflected[zeroth, np.arange(families)] += mirrored[zeroth]
+        transmitted = to_exit[:, None] * (basis.conj().T @ top)
+        t, r = (
+            field * np.sqrt(np.maximum(side.real, 0)[:, None] / source[zeroth].real)
+            for field, side in ((transmitted, end), (reflected, source))
+        )
+        return self._rows(np.array([t, r]), zeroth, orders.numbers)
+
+    def _unknowns(self, slab: Slab) -> Flags:
+        """Which values of tangential E are not held at zero by a conductor in the slab."""
+        points, nodes = self.mesh.outside(self.section.pec[slab.media])
+        return {"tm": points, "te": nodes, "conical": np.hstack([points, nodes])}[self.kind]
+
+    def _waves(self, orders: Orders, kv: float) -> tuple[Complex, Flags]:
+        """The plane waves as columns of tangential E on the mesh, and which are p-polarised."""
+        across, along, size = orders.at_points, orders.at_nodes, self.mesh.size
+        if self.kind != "conical":
+            return across if self.kind == "tm" else along, np.full(size, self.kind == "tm")
+        cos, sin = np.array([orders.ku, np.full(size, kv)]) / np.hypot(orders.ku, kv)
+        basis = np.block([[across * cos, across * sin], [along * sin, -along * cos]])
+        return basis, np.arange(2 * size) < size
+
+    def _rows(self, waves: Complex, zeroth: Integers, numbers: Integers) -> Complex:
+        """Turn power amplitudes, as [t or r, wave, polarisation], into answers."""
+        axis, count = self.section.axis, len(zeroth)
+        outputs = {"tm": [axis], "te": [1 - axis], "conical": [0, 1]}[self.kind]
+        specular = np.zeros((2, 2, count), complex)
+        specular[:, outputs] = waves[:, zeroth]
+        powers = (abs(waves) ** 2).reshape(2, count, -1, count).sum(axis=1)
+        wanted = np.reshape(self.section.scene.light.orders, (-1, 2))
+        picks = (wanted[:, axis, None] == numbers) & (wanted[:, 1 - axis, None] == 0)
+        picked = picks @ powers[:, : len(numbers)]
+        return np.vstack([*specular, powers.sum(axis=1), *picked]).T
+
+
+def _face_fields(
+    below: Complex, layers: list[tuple[Flags, Complex | None]], above: Complex, drive: Complex
+) -> tuple[Complex, Complex]:
+    """Tangential E on the lowest and on the highest face, as [unknown, polarisation].
+
+    H is matched across the open part of each face, from the top down.
+
+    Args:
+        below, above: The admittance matrices of all that lies under and over the layers.
+        layers: Bottom to top, each one's unknowns and its own and mutual admittance matrices.
+            A conducting sheet has no matrices: it only closes a part of its face.
+        drive: The source's H on the lowest face.
+    """
+    load, free, steps = above, np.ones(len(above), bool), []
+    for kept, matrices in reversed(layers):
+        both = free & kept
+        load = _part(load, both[free])
+        if matrices is None:
+            free = both
+            continue
+        (own, mutual), shared = matrices, both[kept]
+        upward = np.linalg.solve(_part(own, shared) + load, mutual[shared])
+        load, free = own - mutual[:, shared] @ upward, kept
+        steps.append((kept, both, upward))
+    field = bottom = np.zeros(drive.shape, complex)
+    bottom[free] = np.linalg.solve(_part(below, free) + load, drive[free])
+    for kept, both, upward in reversed(steps):
+        field, lower = np.zeros(drive.shape, complex), field
+        field[both] = upward @ lower[kept]
+    return bottom, field
+
+
+def _part(matrix: Complex, kept: Flags) -> Complex:
+    return matrix if kept.all() else matrix[kept][:, kept]
