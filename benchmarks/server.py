@@ -49,11 +49,12 @@ def add_shards(path: Path, shards: int, rows: int) -> None:
 
 def write_shard(folder: Folder, header: Header, number: int, rows: int) -> None:
     random = np.random.default_rng(number)
+    points = random.uniform(40, 360, (rows, 2))
     columns = {
-        "id": [random.bytes(10).hex() for _ in range(rows)],
+        "id": [header.row_id(point) for point in points],
         "derived_from": pa.nulls(rows, pa.string()),
-        "length": random.uniform(40, 360, rows),
-        "width": random.uniform(40, 360, rows),
+        "length": points[:, 0].copy(),
+        "width": points[:, 1].copy(),
         "status": np.where(random.random(rows) < 0.98, "ok", "unconverged"),
         "solver": ["yee"] * rows,
         "cpu_seconds": random.random(rows),

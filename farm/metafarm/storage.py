@@ -108,6 +108,11 @@ class Folder:
                 f"{self / name} has format version {found}, and this release reads {version}. "
                 "Upgrade metafarm."
             )
+        if data == {"format_version": version}:
+            raise DatasetError(
+                f"{self / name} holds only a format version, so it is damaged or its command did "
+                "not finish. Restore it from a copy, or run that command again."
+            )
         if found != version or (name in ownership.KEYS and not ownership.has_keys(name, text)):
             keys = ownership.KEYS.get(name, "format_version").replace(" ", ", ")
             raise ForeignFile(
@@ -224,7 +229,7 @@ class Folder:
         try:
             yield
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
+            cause = os.strerror(error.errno) if error.errno and self.is_local else error
             raise DatasetError(f"Cannot {verb} {self / name}: {cause}.") from error
 
 

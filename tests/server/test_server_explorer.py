@@ -139,7 +139,7 @@ def test_a_slider_moves_the_prediction_and_its_band(page, address, root):
     expect(line).not_to_have_attribute("d", before)
     found = traces(page, "spectrum")
     np.testing.assert_allclose(found[1]["y"], mean, rtol=1e-6)
-    edges = np.concatenate([mean + 1.645 * std, (mean - 1.645 * std)[::-1]])
+    edges = np.concatenate([mean + 1.645 * std, (mean - 1.645 * std)[::-1]]).clip(0, 1)
     np.testing.assert_allclose(found[0]["y"], edges, rtol=1e-6)
 
 

@@ -163,7 +163,7 @@ def test_served_predictions_are_the_models_own(api, root):
 
     answer = api.post("models/fin-model/predict", json={"points": points, "columns": ["t_xx_re"]})
 
-    columns = ["length", "width", "t_xx_re", "t_xx_re_std"]
+    columns = ["length", "width", *(f"t_xx_re{end}" for end in ("", "_std", "_low", "_high"))]
     assert [entry["row"] for entry in answer.json()["rows"]] == wanted.select(columns).to_pylist()
     assert answer.json()["datasets"][0]["snapshot"] == open_dataset(root / "fins").snapshot
 

@@ -13,11 +13,15 @@ import pyarrow.compute as pc
 from metafarm.arrays import Flags, Integers, Real
 from metafarm.dataset import Dataset
 from metafarm.dataset.remote import Served
-from metafarm.dataset.schema import Header, differences, matrix, points_of
+from metafarm.dataset.schema import Header, differences, digest, matrix, points_of
 from metafarm.errors import DatasetError
 from metafarm.generate import find_rows
 from metafarm.study import Study
+from metafarm.study.twin_checks import holds_at
 from metafarm.study.twins import Twin, find_twins
+
+ROUNDING = 1e-6  # of imported values, which are stored in single precision
+COMPARED_VALUES = 1 << 24  # held in memory at once
 
 
 @dataclass(frozen=True)
@@ -84,14 +88,21 @@ class Examples:
         return replace(self, header=replace(self.header, study=study), twins=find_twins(study))
 
     def with_twins(self) -> Self:
-        """Add every symmetric copy that is missing."""
+        """Add each missing symmetric copy, of the rows at which the symmetry holds."""
         points, origins = self.points, self.origins
         for at, twin in enumerate(self.twins):
             image = twin.apply(self.study, self.points)
             new = find_rows(image, points) < 0
+            new[new] = holds_at(self.study, twin, self.points[new])
             copies = np.column_stack([self.origins[new, :2], np.full(new.sum(), at)])
             points, origins = np.vstack([points, image[new]]), np.vstack([origins, copies])
         return replace(self, points=points, origins=origins)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the shards that hold these rows. Other spectra give another digest."""
+        names = (self.shards[at].name for at in np.unique(self.origins[:, 0]))
+        return digest(" ".join(sorted(name.rpartition("-")[2] for name in names)).encode())
 
     @cached_property
     def families(self) -> Integers:
@@ -126,7 +137,10 @@ def families(study: Study, twins: Sequence[Twin], points: Real) -> Integers:
 
 
 def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> Examples:
-    """Join datasets of one study, solver and accuracy. A row that two of them hold counts once."""
+    """Join datasets of one study, solver and accuracy.
+
+    A structure that two of them hold counts once, and is refused if their spectra differ.
+    """
     first = datasets[0]
     for other in datasets[1:]:
         for found in differences(first.header.identity(), other.header.identity()):
@@ -138,12 +152,13 @@ def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> 
     indexes = [_index(dataset, ["id", "status", *study.spec.parameters]) for dataset in datasets]
     table = pa.concat_tables(table for table, _ in indexes)
     counts = np.array([count for _, counts in indexes for count in counts], int)
-    usable = np.flatnonzero(pc.equal(table["status"], "ok").to_numpy() | unconverged)
+    settled = pc.equal(table["status"], "ok").to_numpy()
+    rows = np.flatnonzero(settled | unconverged)
     # Sorting by id makes the model independent of the order in which the workers finished.
-    rows = usable[np.unique(table["id"].take(usable).to_numpy(), return_index=True)[1]]
+    rows = rows[np.lexsort([table["id"].take(rows).to_numpy().astype(str), ~settled[rows]])]
     shard = counts.cumsum().searchsorted(rows, "right")
     places = rows - (counts.cumsum() - counts)[shard]
-    return Examples(
+    joined = Examples(
         first.header,
         points_of(study.space, table.take(rows)),
         np.column_stack([shard, places, np.full(len(rows), -1)]),
@@ -151,6 +166,33 @@ def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> 
         [*map(_source, datasets)],
         find_twins(study),
     )
+    earliest = find_rows(joined.points, joined.points)
+    repeated = earliest != np.arange(len(joined))
+    compared = repeated & settled[rows]
+    _require_agreement(joined.take(earliest[compared]), joined.take(compared))
+    return joined.take(~repeated)
+
+
+def _require_agreement(ones: Examples, others: Examples) -> None:
+    """Refuse pairs of rows that have the same point but, beyond numerical noise, other values."""
+    solver = ones.header.solver
+    allowed = ROUNDING if solver.name == "imported" else solver.settings.energy_tolerance
+    names = np.array([shard.name for shard in ones.shards], str)
+    # A shard's name holds its hash, so the same row of two copies of it need not be read.
+    (shard, place, _), (other_shard, other_place, _) = ones.origins.T, others.origins.T
+    pairs = np.flatnonzero((names[shard] != names[other_shard]) | (place != other_place))
+    pairs = pairs[np.lexsort([other_shard[pairs], shard[pairs]])]
+    step = max(1, COMPARED_VALUES // ones.study.output_count)
+    for part in (pairs[start : start + step] for start in range(0, len(pairs), step)):
+        gaps = abs(ones.take(part).values - others.take(part).values).max(axis=1)
+        if gaps.max() > allowed:
+            at = part[gaps.argmax()]
+            one, other = (ones.shards[n[at]].dataset.folder for n in (shard, other_shard))
+            raise DatasetError(
+                f"{one} and {other} give different spectra for the same structure "
+                f"({ones.study.space.describe(ones.points[at])}): they differ by "
+                f"{gaps.max():.3g}. One model cannot learn both, so train a model for each."
+            )
 
 
 def _index(dataset: Dataset, columns: list[str]) -> tuple[pa.Table, list[int]]:

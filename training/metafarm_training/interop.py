@@ -39,7 +39,7 @@ def export_model(model: Location | Surrogate, out: str | PathLike[str]) -> None:
     surrogate, out = load_surrogate(model), Path(out)
     if isinstance(surrogate.network, ImageCNN):
         raise InputError("This model draws each structure first, which torch cannot do alone.")
-    _ = surrogate.twins  # found now, and not while being traced
+    _ = surrogate.exact_twins  # found now, and not while being traced
     example = torch.tensor(sample(surrogate.study.space, 3), dtype=torch.float32)
     shapes = ({0: torch.export.Dim.DYNAMIC},)
     program = torch.export.export(_Predictor(surrogate), (example,), dynamic_shapes=shapes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,20 +13,40 @@ from torch import Tensor
 from metafarm.arrays import Real
 from metafarm.dataset.schema import list_column, parameter_columns
 from metafarm.points import Points, read_points
+from metafarm.study.sampling import sample
+from metafarm.study.twin_checks import holds_at
 from metafarm.study.twins import Twin
 from metafarm_training.batches import Rows
+from metafarm_training.intervals import NINETY_PERCENT, capped, interval
 from metafarm_training.physics import passive
 from metafarm_training.stored import Model
 
 CHUNK_VALUES = 8_000_000
-NINETY_PERCENT = 1.645  # standard deviations
+SYMMETRY_PROBES = 512
 
 
 class Surrogate(Model):
+    @cached_property
+    def exact_twins(self) -> list[Twin]:
+        """The symmetries that hold over all of the ranges, and so may be built into predictions."""
+        broken = self.measured.get("broken_twins", torch.empty(0)).tolist()
+        return [twin for at, twin in enumerate(self.twins) if at not in broken]
+
+    def checking_twins(self, points: Real) -> Self:
+        """Note the symmetries that fail at one of these points, or at any of a sample."""
+        if not self.twins:
+            return self
+        points = np.vstack([points, sample(self.study.space, SYMMETRY_PROBES)])
+        broken = [
+            at for at, t in enumerate(self.twins) if not holds_at(self.study, t, points).all()
+        ]
+        noted = {"broken_twins": torch.tensor(broken)} if broken else {}
+        return replace(self, measured=self.measured | noted)
+
     def opinions(self, points: Tensor) -> Tensor:
         """[opinion, row, value]: each member's, of the structure and of each copy of it."""
         study, opinions = self.study, [self.network(points)]
-        for twin in self.twins if self.recipe.symmetry == "exact" else ():
+        for twin in self.exact_twins if self.recipe.symmetry == "exact" else ():
             opinions.append(
                 self._from_twin(twin, self.network(twin.formula(study, points, points.new_tensor)))
             )
@@ -68,7 +89,7 @@ class Surrogate(Model):
             return (np.empty((0, self.study.output_count), np.float32),) * 2
         mean, spread = self._mean_and_spread(points)
         std = (self.measured["gain"] * (spread + self.measured["floor"])).sqrt()
-        return mean.numpy(), std.numpy()
+        return mean.numpy(), capped(self.study, mean.numpy(), std.numpy())
 
     def doubt(self, points: Real) -> Real:
         """The root mean square distance between the members, at each point."""
@@ -90,12 +111,16 @@ class Surrogate(Model):
 
     def validated(self, rows: Rows) -> Self:
         """Scale each column's stated uncertainty until its 90% intervals hold 90% of the rows."""
-        mean, spread = self._mean_and_spread(rows[0][:, : self.study.space.size])
-        squares = (mean - torch.tensor(rows[1])).square()
+        points = rows[0][:, : self.study.space.size]
+        return self.checking_twins(points)._calibrated(points, rows[1])
+
+    def _calibrated(self, points: Real, truth: Real) -> Self:
+        mean, spread = self._mean_and_spread(points)
+        squares = (mean - torch.tensor(truth)).square()
         count = len(squares)
         # A row shows the errors of its copies' columns too.
         squares, spread = (
-            torch.cat([a, *(self._from_twin(t, a).abs() for t in self.twins)])
+            torch.cat([a, *(self._from_twin(t, a).abs() for t in self.exact_twins)])
             for a in (squares, spread)
         )
         floor = squares.median(dim=0).values + 1e-16
@@ -105,10 +130,15 @@ class Surrogate(Model):
         gains = [np.full(r.shape[1], np.quantile(r, level)) for r in ratios.values()]
         gain = torch.tensor(np.concatenate(gains), dtype=torch.float32) / NINETY_PERCENT**2
         provenance = self.provenance | {"validation_mse": float(squares.mean())}
-        return replace(self, measured={"floor": floor, "gain": gain}, provenance=provenance)
+        measured = self.measured | {"floor": floor, "gain": gain}
+        return replace(self, measured=measured, provenance=provenance)
 
     def predict(self, points: Points, *, extrapolate: bool = False) -> pa.Table:
-        """The points in their given order, with every output and its `_std`."""
+        """Predict every output at the points, in their given order.
+
+        Each output `NAME` comes with its standard deviation, `NAME_std`, and with the ends of its
+        90% interval, `NAME_low` and `NAME_high`, which never leave the physically possible range.
+        """
         return pa.concat_tables(self.predict_in_parts(points, extrapolate=extrapolate))
 
     def predict_in_parts(self, points: Points, *, extrapolate: bool = False) -> Iterator[pa.Table]:
@@ -121,7 +151,9 @@ class Surrogate(Model):
             part = values[start : start + rows]
             columns = {} if ids is None else {"id": ids[start : start + rows]}
             columns |= parameter_columns(self.study.space, part)
-            for suffix, array in zip(("", "_std"), self.evaluate(part), strict=True):
-                outputs = self.study.split(array)
-                columns |= {name + suffix: list_column(column) for name, column in outputs.items()}
+            means, stds = map(self.study.split, self.evaluate(part))
+            ends = [interval(self.study, name, means[name], stds[name]) for name in means]
+            kinds = (means.values(), stds.values(), *zip(*ends, strict=True))
+            for suffix, arrays in zip(("", "_std", "_low", "_high"), kinds, strict=True):
+                columns |= {n + suffix: list_column(a) for n, a in zip(means, arrays, strict=True)}
             yield pa.table(columns)

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ from metafarm.dataset.schema import (
     matrix,
     points_of,
 )
-from metafarm.errors import DatasetError
+from metafarm.errors import DatasetError, InputError
 from metafarm.storage import Folder, Location
 from metafarm.study import Study
 
@@ -79,6 +80,26 @@ def corrupt(shard: object, cause: object = "its content does not match its hash"
     )
 
 
+def require_own_rows(header: Header, file: pq.ParquetFile, shard: object) -> None:
+    """Refuse a shard that was copied in from another study, solver or accuracy.
+
+    A row's id is a hash of its point and of all three, and a shard's rows share the three.
+    """
+    study, columns = header.study, file.schema_arrow.names
+    keys = ["id", *study.spec.parameters]
+    if {*keys, *study.outputs} <= set(columns):
+        if not file.metadata.num_rows:
+            return
+        first = pa.table(next(file.iter_batches(1, columns=keys, use_threads=False)))
+        with suppress(InputError):  # a parameter of the same name has another shape there
+            if first["id"][0].as_py() == header.row_id(points_of(study.space, first)[0]):
+                return
+    raise DatasetError(
+        f"{shard} does not belong to this dataset: its rows are of another study, solver or "
+        "accuracy. Move it out of the folder."
+    )
+
+
 class Dataset:
     """The shards that existed when it was opened. A run that is going may add more."""
 
@@ -126,7 +147,9 @@ class Dataset:
         # An Arrow thread that frees Python's bytes while Python exits aborts the process.
         copy = pa.BufferOutputStream()
         copy.write(data)
-        return pq.ParquetFile(pa.BufferReader(copy.getvalue())).read(columns)
+        file = pq.ParquetFile(pa.BufferReader(copy.getvalue()))
+        require_own_rows(self.header, file, self.folder / name)
+        return file.read(columns)
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """One shard at a time, so that memory does not grow with the dataset."""

@@ -66,8 +66,10 @@ class Served(Folder):
         try:
             files = json.loads(self._get("files"))["files"]
             return {file["name"]: file["num_rows"] for file in files}
-        except ValueError, KeyError, TypeError:
-            raise DatasetError(f"{self} did not answer as `metafarm serve` does.") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise DatasetError(
+                f"{self} did not answer as `metafarm serve` does ({error!r}). Check the address."
+            ) from None
 
     def names(self) -> list[str]:
         return sorted(self.row_counts)

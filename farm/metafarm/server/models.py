@@ -19,6 +19,7 @@ from metafarm.strict import Spec
 from metafarm.study.messages import suggestion
 
 router = APIRouter(prefix="/api/models", tags=["models"])
+MODEL_VERSION = 1
 
 
 class Question(Spec):
@@ -35,7 +36,7 @@ def list_models(catalog: Root) -> dict[str, Any]:
     """Every model, with the snapshots of the datasets that it was trained on."""
 
     def summary(folder: Folder) -> dict[str, Any]:
-        stored = folder.read_json(MARKERS["model"])
+        stored = folder.read_json(MARKERS["model"], MODEL_VERSION)
         return {
             "study": stored["data"]["study"]["spec"]["name"],
             "provenance": stored["provenance"],
@@ -46,7 +47,7 @@ def list_models(catalog: Root) -> dict[str, Any]:
 
 @router.post("/{name:path}/predict")
 def predict(catalog: Root, name: str, question: Question) -> Response:
-    """Each point's outputs, and their standard deviations as `<name>_std`."""
+    """Each point's outputs, with `<name>_std` and the 90% interval's `_low` and `_high`."""
     surrogate = _surrogate(catalog.find("model", name))
     study, points = surrogate.study, question.points
     outputs = list(dict.fromkeys(question.columns or study.outputs))
@@ -58,10 +59,13 @@ def predict(catalog: Root, name: str, question: Question) -> Response:
     require_rows(len(points), most, "Send them in parts, or run `metafarm predict`.")
     try:
         table = pa.table({n: [point.get(n) for point in points] for n in study.spec.parameters})
-    except pa.ArrowException:
-        raise InputError("A parameter is a number in one point, and a list in another.") from None
+    except pa.ArrowException as error:
+        raise InputError(
+            f"Give each parameter as a number in every point, or as a list in every point: {error}"
+        ) from None
     predicted = surrogate.predict(table, extrapolate=question.extrapolate)
-    kept = [*study.spec.parameters, *outputs, *(f"{output}_std" for output in outputs)]
+    suffixes = ("", "_std", "_low", "_high")
+    kept = [*study.spec.parameters, *(name + end for end in suffixes for name in outputs)]
     rows = [{"row_idx": at, "row": row} for at, row in enumerate(records(predicted.select(kept)))]
     answer = {"rows": rows, "datasets": surrogate.provenance["datasets"]}
     if question.structure:
@@ -74,7 +78,7 @@ def model(catalog: Root, name: str) -> Response:
     """The study, the recipe, the provenance, and the trained range of each parameter and site."""
     folder = catalog.find("model", name)
     with blamed_on(folder):
-        stored = folder.read_json(MARKERS["model"])
+        stored = folder.read_json(MARKERS["model"], MODEL_VERSION)
         study, (low, high) = Header.from_json(stored["data"]).study, stored["bounds"]
         bounds = {n: {"min": low[at], "max": high[at]} for n, at in study.space.slices.items()}
         own = {"name": str(folder), "bounds": bounds}

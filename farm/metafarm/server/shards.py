@@ -16,8 +16,8 @@ from cachetools import LRUCache
 from pyarrow import fs
 
 from metafarm.dataset import Dataset
-from metafarm.dataset.reader import SHARD, corrupt, shards_at, snapshots
-from metafarm.dataset.schema import METADATA
+from metafarm.dataset.reader import SHARD, corrupt, require_own_rows, shards_at, snapshots
+from metafarm.dataset.schema import METADATA, Header
 from metafarm.server.catalog import Confined, blamed_on
 from metafarm.storage import Folder
 
@@ -45,13 +45,13 @@ class Shard:
     size: int
     modified: int
     schema: pa.Schema = field(compare=False)
+    header: Header = field(compare=False)
 
     @cached_property
     def rows(self) -> int:
         def count() -> int:
             with self._parquet() as file:
-                if file.schema_arrow.names != self.schema.names:
-                    raise corrupt(self.folder / self.name, "its columns are not the study's")
+                require_own_rows(self.header, file, self.folder / self.name)
                 return file.metadata.num_rows
 
         return self._remembered(_facts, "rows", count)
@@ -111,7 +111,7 @@ class View:
         self.folder, self._pinned, stored = folder, snapshot, folder.entry(METADATA)
         with blamed_on(folder):
             dataset, self.schema = _described(folder, stored.size, stored.mtime_ns)
-        self.metadata, self.study = dataset.metadata, dataset.study
+        self.metadata, self.header, self.study = dataset.metadata, dataset.header, dataset.study
 
     @cached_property
     def shards(self) -> list[Shard]:
@@ -120,7 +120,9 @@ class View:
         return [self.shard(name, found[name]) for name in names]
 
     def shard(self, name: str, entry: fs.FileInfo) -> Shard:
-        return Shard(self.folder, name, entry.size or 0, entry.mtime_ns or 0, self.schema)
+        return Shard(
+            self.folder, name, entry.size or 0, entry.mtime_ns or 0, self.schema, self.header
+        )
 
     @property
     def snapshot(self) -> str:

@@ -27,12 +27,12 @@ from metafarm.study.spec import StudySpec
 class Mask:
     shape: tuple[int, int]
     bits: str  # packed, in base 64
+    shape_in_ids: bool = False  # release 0.1 left the shape out, and its rows keep their ids
 
     @classmethod
     def pack(cls, table: Flags) -> Mask:
-        return cls(
-            (table.shape[0], table.shape[1]), base64.b64encode(np.packbits(table).data).decode()
-        )
+        bits = base64.b64encode(np.packbits(table).data).decode()
+        return cls((table.shape[0], table.shape[1]), bits, shape_in_ids=True)
 
     def unpack(self) -> Flags:
         packed = np.frombuffer(base64.b64decode(self.bits), np.uint8)
@@ -174,12 +174,23 @@ class Study:
     def settings(self, accuracy: Accuracy = "standard") -> Settings:
         return Settings(accuracy=accuracy, **self.spec.solver.model_dump())
 
-    def physics(self) -> dict[str, Any]:
-        """All that decides a row's values. Two studies that agree here can share a dataset."""
+    def physics(self, *, for_ids: bool = False) -> dict[str, Any]:
+        """All that decides a row's values. Two studies that agree here can share a dataset.
+
+        Args:
+            for_ids: Give the form that the ids of this study's stored rows were hashed from.
+        """
         spec = self.spec.model_dump(
             mode="json", exclude={"name", "description", "materials"}, exclude_defaults=True
         )
-        masks = {name: mask.bits for name, mask in self.masks.items()}
+        for parameter in spec.get("parameters", {}).values():
+            parameter.pop("dimension", None)  # it describes a parameter, and changes no structure
+        masks = {
+            name: mask.bits
+            if for_ids and not mask.shape_in_ids
+            else {"shape": "{} by {}".format(*mask.shape), "pixels": mask.bits}
+            for name, mask in self.masks.items()
+        }
         order = list(self.spec.parameters)
         return spec | {"parameter order": order, "materials": self.sources, "masks": masks}
 

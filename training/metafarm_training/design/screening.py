@@ -9,7 +9,8 @@ from metafarm.arrays import Real
 from metafarm.errors import InputError
 from metafarm.study.sampling import sample
 from metafarm_training.design.objectives import Objective
-from metafarm_training.surrogate import NINETY_PERCENT, Surrogate
+from metafarm_training.intervals import NINETY_PERCENT
+from metafarm_training.surrogate import Surrogate
 
 CANDIDATES, FINALISTS, GENERATIONS = 2048, 48, 60
 BEYOND = 0.05  # of a range; what falls there is put on its edge, where optima often lie

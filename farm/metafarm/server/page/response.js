@@ -25,12 +25,25 @@ function polar(row, stem) {
   };
 }
 
+// How far a curve's 90% interval reaches up and down, without leaving the curve's physical limits.
+function reach({ y, std, limits: [low, high] = [-Infinity, Infinity] }, at) {
+  const width = std ? NINETY_PERCENT * std[at] : 0;
+  return { up: Math.min(width, Math.max(0, high - y[at])), down: Math.min(width, Math.max(0, y[at] - low)) };
+}
+
+const errorBars = (reaches) => ({
+  symmetric: false,
+  array: reaches.map(({ up }) => up),
+  arrayminus: reaches.map(({ down }) => down),
+  thickness: 1,
+});
+
 function bars(element, title, list) {
   const trace = {
     type: "bar",
     x: list.map(({ name }) => plain(name)),
     y: list.map(({ y }) => y[0]),
-    error_y: { array: list.map(({ std }) => std && NINETY_PERCENT * std[0]), thickness: 1 },
+    error_y: { ...errorBars(list.map((curve) => reach(curve, 0))), visible: list.some(({ std }) => std) },
     marker: { color: list.map((_, at) => COLOURS[at % COLOURS.length]) },
   };
   return draw(element, [trace], { xaxis: axis(""), yaxis: axis(title), bargap: 0.5 });
@@ -52,12 +65,12 @@ function curves(element, about, title, list, { unwrap = false } = {}) {
     const mode = few ? "lines+markers" : "lines";
     const line = { ...shared, x, y, mode, name: plain(curve.name), line: { color, width: 2 } };
     if (!curve.std) return [line];
-    const reach = order.map((at) => NINETY_PERCENT * curve.std[at]);
-    if (few) line.error_y = { array: reach, color, thickness: 1 };
+    const reaches = order.map((at) => reach(curve, at));
+    if (few) line.error_y = { ...errorBars(reaches), color };
     const band = {
       ...shared,
       x: [...x, ...x.toReversed()],
-      y: [...y.map((v, at) => v + reach[at]), ...y.map((v, at) => v - reach[at]).reverse()],
+      y: [...y.map((v, at) => v + reaches[at].up), ...y.map((v, at) => v - reaches[at].down).reverse()],
       mode: "none",
       fill: "toself",
       fillcolor: `${color}38`,
@@ -81,13 +94,14 @@ function spectra(about) {
       // The phase of an amplitude that is nearly zero is noise.
       const largest = Math.max(...parts.flatMap((part) => Math.max(...part.size)));
       const faint = (part) => Math.max(...part.size) < 0.02 * largest;
-      const power = powers(about).map((name) => ({ name, y: row[name], std: row[`${name}_std`] }));
+      const power = powers(about).map((name) => ({ name, y: row[name], std: row[`${name}_std`], limits: [0, 1] }));
       // A prediction starts with one curve, on a scale that lets its band be seen.
       for (const curve of power) curve.faint = curve.std && curve.name !== about.main_output;
       const sizes = parts.map((part) => ({
         name: `|${part.name}|`,
         y: part.size,
         std: part.sizeStd,
+        limits: [0, 1],
       }));
       const phases = parts
         .filter((part) => Math.max(...part.size) > 1e-5 * largest)
