@@ -9,7 +9,7 @@ import numpy as np
 from metafarm.errors import InputError
 from metafarm.plots import BLUE, ORANGE, new_figure, save_png
 from metafarm.storage import Folder
-from metafarm.study import materials
+from metafarm.study import fitting, materials
 from metafarm.study.loading import BUILT_IN, built_in_studies
 from metafarm.study.messages import suggestion
 from metafarm.study.schema import study_schema
@@ -48,8 +48,8 @@ def search_materials(
 
 def plot_material(
     source: str, band: tuple[float, float], out: str | PathLike[str], unit: Unit = "nm"
-) -> materials.Material:
-    """Draw a library page's or a file's n and k, with the fit that the solvers would use."""
+) -> fitting.Material:
+    """Draw a library page's or a file's n and k, with the poles that are fitted over the band."""
     if not 0 < band[0] < band[1] < np.inf:
         raise InputError(f"A band runs from one wavelength up to another, not {band}.")
     given = {"file": source} if Path(source).is_file() else {"library": source}
@@ -58,11 +58,11 @@ def plot_material(
         np.linspace(*band, 200),
     )
     eps = materials.permittivity(spec, wavelengths, unit, Path())
-    fitted = materials.fit(source, spec, wavelengths, eps)
+    fitted = fitting.fit(source, spec, wavelengths, eps)
     if fitted.medium.pec:
         raise InputError(f"Over this band {source} is simulated as a perfect conductor.")
     figure, panels = new_figure(2)
-    index = fitted.medium.index(2 * np.pi / wavelengths)
+    index = np.sqrt(fitted.medium.fitted_permittivity(2 * np.pi / wavelengths))
     for axes, name, part in zip(panels, "nk", (np.real, np.imag), strict=True):
         axes.plot(wavelengths, part(np.sqrt(eps)), color=BLUE, label="data")
         axes.plot(wavelengths, part(index), "--", color=ORANGE, label="fit")

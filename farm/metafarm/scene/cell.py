@@ -1,12 +1,13 @@
 """One periodic cell and the light that falls on it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 
-from metafarm.arrays import Pair, Real
+from metafarm.arrays import Integers, Pair, Real
 from metafarm.scene.medium import Medium
 from metafarm.scene.outlines import is_strip, width
 from metafarm.scene.regions import Region, moved
@@ -110,6 +111,28 @@ class Scene:
         uniform = [all(is_strip(o, axis, self.period) for o in outlines) for axis in (0, 1)]
         feature = min((width(o, self.period) for o in outlines), default=np.inf)
         return Envelope(self.period, thicknesses, feature, (uniform[0], uniform[1]))
+
+    def at_wavelengths(self, indices: Integers) -> Self:
+        """This scene with only some of its wavelengths."""
+        wavelengths = tuple(self.light.wavelengths[at] for at in indices)
+        light = replace(self.light, wavelengths=wavelengths)
+        return replace(self, light=light, shared_envelope=self.envelope)
+
+    def with_media(self, media: Mapping[Medium, Medium]) -> Self:
+        """This scene with some of its media replaced by others."""
+
+        def new(medium: Medium) -> Medium:
+            return media.get(medium, medium)
+
+        layers = tuple(
+            Layer(
+                layer.thickness,
+                new(layer.fill),
+                tuple(Region(new(region.medium), region.outline) for region in layer.regions),
+            )
+            for layer in self.layers
+        )
+        return replace(self, below=new(self.below), above=new(self.above), layers=layers)
 
     def lit_from_below(self) -> Self:
         """This scene, mirrored in z if need be. Tangential E, and so r and t, do not change."""

@@ -1,6 +1,7 @@
-"""Materials as passive poles, the form that a time-domain solver can step."""
+"""Materials: their measured permittivity, and the passive poles that are fitted to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -17,16 +18,57 @@ class Pole:
 
 
 @dataclass(frozen=True)
+class Measured:
+    """A material's ε at a study's frequencies, in ascending order.
+
+    Attributes:
+        max_error: The largest |Δε| / |ε| that the study allows any fit to these values.
+    """
+
+    omega: tuple[float, ...]
+    real: tuple[float, ...]
+    imag: tuple[float, ...]
+    max_error: float
+
+    @classmethod
+    def of(cls, omega: Real, eps: Complex, max_error: float) -> Measured:
+        omega, order = np.unique(omega, return_index=True)
+        x, real, imag = (tuple(a.tolist()) for a in (omega, eps.real[order], eps.imag[order]))
+        return cls(x, real, imag, max_error)
+
+
+@dataclass(frozen=True)
 class Medium:
-    """ε(ω) = eps_inf + i·conductivity/ω + the poles, or a perfect conductor."""
+    """ε(ω) = eps_inf + i·conductivity/ω + the poles, or a perfect conductor.
+
+    Attributes:
+        measured: The values that the poles were fitted to. If it is given, it is the medium's true
+            ε, and the poles only guide the interpolation between its samples.
+    """
 
     name: str
     eps_inf: float = 1.0
     conductivity: float = 0.0
     poles: tuple[Pole, ...] = ()
     pec: bool = False
+    measured: Measured | None = field(default=None, compare=False, repr=False)
 
     def permittivity(self, omega: Real) -> Complex:
+        eps = self.fitted_permittivity(omega)
+        if self.measured:
+            eps = eps + np.interp(omega, *self._misfit)
+            eps = eps.real + 1j * np.maximum(eps.imag, 0) * (not self.lossless)
+        return eps
+
+    @cached_property
+    def _misfit(self) -> tuple[Real, Complex]:
+        """The measured frequencies, and what the poles leave out at each."""
+        assert self.measured
+        omega = np.array(self.measured.omega)
+        eps = self.measured.real + 1j * np.array(self.measured.imag)
+        return omega, eps - self.fitted_permittivity(omega)
+
+    def fitted_permittivity(self, omega: Real) -> Complex:
         eps = self.eps_inf + 1j * self.conductivity / omega
         for pole in self.poles:
             eps = eps + pole.strength * lorentzian(omega, pole.frequency, pole.damping)
@@ -37,11 +79,13 @@ class Medium:
 
     @property
     def lossless(self) -> bool:
+        if self.measured:
+            return not any(self.measured.imag)
         return self.conductivity == 0 and all(pole.damping == 0 for pole in self.poles)
 
     @property
     def dispersive(self) -> bool:
-        return bool(self.conductivity or self.poles)
+        return bool(self.conductivity or self.poles or self.measured)
 
     def is_metal(self, omega: Real) -> bool:
         """Whether light dies within about a wavelength of entering, somewhere in the band."""

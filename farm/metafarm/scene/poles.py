@@ -14,6 +14,9 @@ GOAL = 2e-3  # another pole costs about a quarter of the run time, so stop here
 MAX_POLES = 6
 # In units of the band's highest frequency. Faster poles would need a shorter time step.
 MAX_FREQUENCY, MAX_DAMPING = 3.0, 6.0
+# A sharp pole in or near the band has countless slow modes, whose ringing never settles. So a pole
+# for time stepping has at least this damping, which fades out over this distance from the band.
+LEAST_DAMPING, NEAR = 0.05, 0.25
 
 
 def fit_error(medium: Medium, omega: Real, eps: Complex) -> float:
@@ -21,29 +24,64 @@ def fit_error(medium: Medium, omega: Real, eps: Complex) -> float:
     return float((abs(medium.permittivity(omega) - eps) / np.maximum(abs(eps), 1)).max())
 
 
+def has_sharp_pole(medium: Medium, omega: Real) -> bool:
+    """Whether a pole is so sharp and so near these frequencies that a run would not settle."""
+    top = omega.max()
+    return any(
+        pole.damping < 0.5 * top * _least_damping(pole.frequency / top, omega.min() / top)
+        for pole in medium.poles
+    )
+
+
+def _least_damping(frequency: float | Real, low: float) -> Real:
+    """For a band from `low` to 1."""
+    distance = np.maximum(frequency - 1, 1 - frequency / low)
+    return LEAST_DAMPING * frequency * np.clip(1 - distance / NEAR, 0, 1)
+
+
+def without_negligible_loss(eps: Complex) -> Complex:
+    return eps.real + 0j if (eps.imag <= 1e-7 * abs(eps)).all() else eps
+
+
 def fit_medium(name: str, omega: Real, eps: Complex) -> Medium:
     """Return the simplest medium that meets `GOAL`, or else the best one found."""
-    if (eps.imag <= 1e-7 * abs(eps)).all():
-        eps = eps.real + 0j
-        if np.ptp(eps.real) == 0 and eps.real[0] >= 1:
-            return Medium(name, float(eps.real[0]))
+    eps = without_negligible_loss(eps)
+    size = np.maximum(abs(eps), 1)
+    # A weak loss is a small part of ε but all of the absorption, so it counts for more.
+    scale = np.array([size, np.clip(2 * eps.imag, size / 5, size)])
+    return _simplest(name, omega, eps, scale, GOAL / 2, broad=False)
+
+
+def fit_within(name: str, omega: Real, eps: Complex, allowed: Real) -> Medium:
+    """Aim at the |Δε| that is `allowed` at each frequency, with no sharp pole near the band."""
+    return _simplest(name, omega, eps, np.array([allowed, allowed]), 0.7, broad=True)
+
+
+def _simplest(
+    name: str, omega: Real, eps: Complex, scale: Real, goal: float, *, broad: bool
+) -> Medium:
+    """Add poles until the errors in (Re ε, Im ε), in units of `scale`, are below `goal`."""
+    if not eps.imag.any() and np.ptp(eps.real) == 0 and eps.real[0] >= 1:
+        return Medium(name, float(eps.real[0]))
     top = omega.max()
     picked = np.argsort(omega)[np.unique(np.linspace(0, len(omega) - 1, 64).round().astype(int))]
-    problem = _Problem(omega[picked] / top, eps[picked])
+    problem = _Problem(omega[picked] / top, eps[picked], 1 / scale[:, picked].ravel(), broad)
 
     (excess, conductivity), residual = problem.solve(1j / problem.omega[:, None])
     best = Medium(name, float(1 + excess), float(conductivity * top))
     error = abs(residual).max()
-    positions = np.empty((0, 2))
-    while error > GOAL / 2 and len(positions) < MAX_POLES:
-        positions = problem.add_pole(positions)
+    positions, idle = np.empty((0, 2)), 0
+    while error > goal and len(positions) < MAX_POLES and idle < (2 if broad else MAX_POLES):
+        positions, idle = problem.add_pole(positions), idle + 1
         (excess, *strengths), residual = problem.solve(problem.basis(positions))
         # Noise in a table is not worth a pole.
-        if abs(residual).max() < 0.7 * error:
-            error = abs(residual).max()
+        if abs(residual).max() < max(0.7 * error, goal):
+            error, idle = abs(residual).max(), 0
             poles = tuple(
                 Pole(float(frequency * top), float(damping * top), float(strength * top**2))
-                for (frequency, damping), strength in zip(positions, strengths, strict=True)
+                for (frequency, damping), strength in zip(
+                    problem.damped(positions), strengths, strict=True
+                )
                 if strength > 0
             )
             best = Medium(name, float(1 + excess), poles=poles)
@@ -53,15 +91,17 @@ def fit_medium(name: str, omega: Real, eps: Complex) -> Medium:
 class _Problem:
     """One material's samples, with frequency scaled so that the band ends at 1."""
 
-    def __init__(self, omega: Real, eps: Complex) -> None:
-        self.omega, self.eps = omega, eps
+    def __init__(self, omega: Real, eps: Complex, weight: Real, broad: bool) -> None:
+        self.omega, self.eps, self.weight, self.broad = omega, eps, weight, broad
         self.lossless = not eps.imag.any()
-        size = np.maximum(abs(eps), 1)
-        # A weak loss is a small part of ε but all of the absorption, so it counts for more.
-        self.weight = 1 / np.concatenate([size, np.clip(2 * eps.imag, size / 5, size)])
+
+    def damped(self, positions: Real) -> Real:
+        """Rows of (frequency, damping), with the least damping added if poles must be broad."""
+        added = self.broad * _least_damping(positions[:, 0], self.omega[0])
+        return positions + np.outer(added, [0, 1])
 
     def basis(self, positions: Real) -> Complex:
-        return lorentzian(self.omega[:, None], positions[:, 0], positions[:, 1])
+        return lorentzian(self.omega[:, None], *self.damped(positions).T)
 
     def solve(self, basis: Complex) -> tuple[Real, Real]:
         """Return ε∞ − 1 and the strengths, and the weighted residual."""

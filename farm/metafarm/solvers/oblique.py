@@ -10,36 +10,33 @@ from collections.abc import Callable
 import numpy as np
 
 from metafarm.arrays import Flags, Integers, Real
-from metafarm.response import Scattering, grazing, in_plane_wavenumber
+from metafarm.response import Scattering, in_plane_wavenumber
 from metafarm.scene import Scene
-from metafarm.solvers.grid.run import Outcome
+from metafarm.solvers.grid.run import Outcome, joined
+from metafarm.solvers.settings import MOST_GAIN, Settings
 
 NODES = 5
 SPREAD = 12.0  # degrees by which a run may miss the wanted angle
 
 
-def sweep(scene: Scene, tolerance: float, solve: Callable[[float, Integers], Outcome]) -> Outcome:
+def sweep(scene: Scene, settings: Settings, solve: Callable[[float, Integers], Outcome]) -> Outcome:
     """Return the response with each wavelength at its own in-plane wavenumber.
 
     Args:
         solve: Runs one wavenumber, for the wavelengths at the given indices.
     """
-    wavenumbers, exempt = in_plane_wavenumber(scene), grazing(scene)
-    converged, cell_steps = True, 0
-    accepted: list[tuple[Integers, list[np.ndarray]]] = []
+    wavenumbers, tolerance = in_plane_wavenumber(scene), 5 * settings.settling_tolerance
+    accepted: list[tuple[Integers, Outcome]] = []
     pending = _parts(scene)
     while pending:
         part = pending.pop()
         wanted = wavenumbers[part]
-        if len(part) <= NODES:
-            for at, k in enumerate(wanted):
-                run = solve(k, part[at : at + 1])
-                converged, cell_steps = converged and run.converged, cell_steps + run.cell_steps
-                accepted.append((part[at : at + 1], run.scattering.arrays()))
+        if len(part) <= NODES or settings.recheck:
+            for one, wavenumber in zip(part[:, None], wanted, strict=True):
+                accepted.append((one, solve(wavenumber, one)))
             continue
         nodes = np.linspace(wanted[0], wanted[-1], NODES)
         runs = [solve(k, part) for k in nodes]
-        cell_steps += sum(run.cell_steps for run in runs)
         values = [run.scattering for run in runs]
         best = _interpolate(nodes, values, wanted)
         # Leaving out either end shows how much the highest degree still matters.
@@ -49,20 +46,14 @@ def sweep(scene: Scene, tolerance: float, solve: Callable[[float, Integers], Out
             best.distance(_interpolate(nodes[:-1], values[:-1], wanted))
             * _between(wanted, nodes[0], nodes[-2]),
         )
-        good = (doubt < tolerance) | exempt[part]
+        good = (doubt < tolerance) & (best.transmittance + best.reflectance < 1 + MOST_GAIN)
         # A sharp resonance can spoil its neighbours' values without showing in their estimate.
-        good &= (np.convolve(~good, np.ones(3), "same") == 0) | exempt[part]
+        good &= np.convolve(~good, np.ones(3), "same") == 0
         good &= all(run.converged for run in runs)
-        accepted.append((part[good], [array[good] for array in best.arrays()]))
+        kept = Scattering(*(array[good] for array in best.arrays()))
+        accepted.append((part[good], Outcome(kept, True, sum(run.cell_steps for run in runs))))
         pending += [half for half in np.array_split(part[~good], 2) if len(half)]
-
-    order = np.argsort(np.concatenate([part for part, _ in accepted]))
-    columns = zip(*(arrays for _, arrays in accepted), strict=True)
-    return Outcome(
-        Scattering(*(np.concatenate(column)[order] for column in columns)),
-        converged,
-        cell_steps,
-    )
+    return joined(accepted)
 
 
 def _between(values: Real, one: float, other: float) -> Flags:

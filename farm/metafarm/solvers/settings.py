@@ -8,6 +8,7 @@ from pydantic import PositiveFloat
 from metafarm.strict import Spec
 
 Accuracy = Literal["draft", "standard", "fine"]
+MOST_GAIN = 0.005  # by which R + T may exceed 1 in a converged result, at any accuracy
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,13 @@ class Level:
     reflection: float  # from the absorbing boundaries
     tolerance: float  # a run has settled once its spectrum moves by less than this
     max_periods: float
+    fit: float  # the most that a material's fit is estimated to change r or t
 
 
 LEVELS: dict[Accuracy, Level] = {
-    "draft": Level(12, 4, 6e-3, 1e-3, 5e-3, 1000),
-    "standard": Level(22, 6, 2e-3, 2e-4, 1e-3, 3000),
-    "fine": Level(36, 10, 5e-4, 5e-5, 3e-4, 6000),
+    "draft": Level(12, 4, 6e-3, 1e-3, 5e-3, 1000, 0.03),
+    "standard": Level(22, 6, 2e-3, 2e-4, 1e-3, 3000, 0.012),
+    "fine": Level(36, 10, 5e-4, 5e-5, 3e-4, 6000, 0.004),
 }
 
 
@@ -34,12 +36,19 @@ class Overrides(Spec):
     tolerance: PositiveFloat | None = None
     max_periods: PositiveFloat | None = None
     symmetry: bool = True
+    time_stepping: bool = False  # even for flat stacks and gratings, which do not need it
 
 
 class Settings(Overrides):
-    """All that decides a solver's numbers, besides the scene."""
+    """All that decides a solver's numbers, besides the scene.
+
+    Attributes:
+        recheck: Solve in a way that shares few approximations with an ordinary run: with farther
+            boundaries, closer material fits, and no interpolation between oblique runs.
+    """
 
     accuracy: Accuracy = "standard"
+    recheck: bool = False
 
     @property
     def level(self) -> Level:
@@ -48,6 +57,10 @@ class Settings(Overrides):
     @property
     def settling_tolerance(self) -> float:
         return self.tolerance or self.level.tolerance
+
+    @property
+    def fit_tolerance(self) -> float:
+        return self.level.fit / (3 if self.recheck else 1)
 
     @property
     def energy_tolerance(self) -> float:

@@ -20,9 +20,10 @@ from metafarm.response import Response, energy_error, grazing, in_plane_wavenumb
 from metafarm.scene import Scene
 from metafarm.scene.cell import SWAP, Polarization
 from metafarm.scene.symmetry import is_copy
+from metafarm.solvers.bands import split_band
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.grid.cost import estimate_run
-from metafarm.solvers.grid.run import Outcome, Run, Stepper, settle
+from metafarm.solvers.grid.run import Outcome, Run, Stepper, joined, settle
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.oblique import sweep
 from metafarm.solvers.settings import Settings
@@ -34,20 +35,22 @@ def plan_run(
     wavenumber: float,
     part: Integers | None,
     cuts: tuple[Cut, ...] = (),
+    whole: Scene | None = None,
 ) -> Run:
-    """The run of a scene that is lit from below, for the wavelengths at the indices `part`."""
-    run = Run(scene, scene, (float(wavenumber), 0.0), cuts)
+    """The run of a scene that is lit from below, for the wavelengths at the indices `part`.
+
+    If `scene` is one part of a split band, `whole` is the scene with the entire band.
+    """
+    run = Run(scene, whole or scene, (float(wavenumber), 0.0), cuts)
     if part is not None:
-        wavelengths = tuple(scene.light.wavelengths[at] for at in part)
-        light = replace(scene.light, wavelengths=wavelengths)
-        run = replace(run, scene=replace(scene, light=light, shared_envelope=scene.envelope))
+        run = replace(run, scene=scene.at_wavelengths(part), band=scene)
     return run.transposed() if polarization == "y" else run
 
 
 class RunSolver(ABC):
     """The `Solver` protocol, for anything that can complete a `Run`."""
 
-    revision: ClassVar[int] = 2
+    revision: ClassVar[int] = 3
     # Rough figures for a lossless cell, for estimates only.
     cell_steps_per_second: ClassVar[float]
     bytes_per_cell: ClassVar[float]
@@ -101,16 +104,21 @@ class RunSolver(ABC):
         cuts = [cut.flipped(height) if flip else cut for cut in cuts]
         cuts = tuple(cut.transposed() if transpose else cut for cut in cuts)
         scene = scene.lit_from_below()
-        wavenumbers = in_plane_wavenumber(scene)
-        everything = np.arange(len(wavenumbers))
-        parts = everything[:, None] if scene.light.angle else everything[None]
-        outcomes = [self._run(scene, polarization, wavenumbers[p[0]], p, cuts) for p in parts]
+        wavenumbers, outcomes, order = in_plane_wavenumber(scene), [], []
+        for indices, band in split_band(scene, self.settings):
+            everything = np.arange(len(indices))
+            for part in everything[:, None] if scene.light.angle else everything[None]:
+                wavenumber = wavenumbers[indices[part[0]]]
+                outcomes.append(
+                    self._run(plan_run(band, polarization, wavenumber, part, cuts, scene))
+                )
+            order += indices.tolist()
         if not all(outcome.converged for outcome in outcomes):
             raise SolverError("The fields did not settle. Raise solver.max_periods in the study.")
         maps = []
         for pieces in zip(*(outcome.maps for outcome in outcomes), strict=True):
             e, h = np.vstack([p.e for p in pieces]), np.vstack([p.h for p in pieces])
-            whole = replace(pieces[0], e=e, h=h)
+            whole = replace(pieces[0], e=e[np.argsort(order)], h=h[np.argsort(order)])
             whole = whole.transposed() if transpose else whole
             maps.append(whole.flipped(height) if flip else whole)
         return maps
@@ -121,25 +129,22 @@ class RunSolver(ABC):
         return self.settings.symmetry and plain and is_copy(scene, scene, SWAP)
 
     def _solve_polarization(self, scene: Scene, polarization: Polarization) -> Outcome:
-        if not scene.light.angle:
-            return self._run(scene, polarization, 0.0, None)
-        return sweep(
-            scene,
-            5 * self.settings.settling_tolerance,
-            lambda wavenumber, part: self._run(scene, polarization, wavenumber, part),
-        )
+        pieces = []
+        for indices, band in split_band(scene, self.settings):
 
-    def _run(
-        self,
-        scene: Scene,
-        polarization: Polarization,
-        wavenumber: float,
-        part: Integers | None,
-        cuts: tuple[Cut, ...] = (),
-    ) -> Outcome:
+            def solve(wavenumber: float, part: Integers | None, band: Scene = band) -> Outcome:
+                return self._run(plan_run(band, polarization, wavenumber, part, whole=scene))
+
+            if scene.light.angle:
+                pieces.append((indices, sweep(scene.at_wavelengths(indices), self.settings, solve)))
+            else:
+                pieces.append((indices, solve(0.0, None)))
+        return joined(pieces)
+
+    def _run(self, run: Run) -> Outcome:
         # The matrices here are small: more BLAS threads would only spin.
         with self._libraries.limit(limits=1, user_api="blas"):
-            return self.complete(plan_run(scene, polarization, wavenumber, part, cuts))
+            return self.complete(run)
 
 
 class TimeDomainSolver(RunSolver):

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from metafarm.arrays import Real
 from metafarm.errors import InputError, MetafarmError, StudyError
 from metafarm.scene import Envelope, Scene
-from metafarm.study import materials
+from metafarm.study import fitting, materials
 from metafarm.study.masks import read_mask
 from metafarm.study.messages import explain, suggestion
 from metafarm.study.sampling import sample
@@ -77,7 +77,7 @@ def _resolve(data: Any, folder: Path) -> Study:
     for name, material in spec.materials.items():
         with _blamed_on(f"materials.{name}"):
             eps = materials.permittivity(material, wavelengths, spec.unit, folder)
-            fitted[name] = materials.fit(name, material, wavelengths, eps)
+            fitted[name] = fitting.fit(name, material, wavelengths, eps)
         conductance[name] = (abs(eps) * 2 * np.pi / wavelengths).min()
         digest = hashlib.sha256(" ".join(f"{value:.8g}" for value in eps).encode()).hexdigest()
         sources[name] = f"ε = {eps[0]:.5g} … ({digest[:12]})"

@@ -1,7 +1,6 @@
-"""Looks a study's materials up over its band, and fits them."""
+"""Looks a study's materials up over its band."""
 
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +9,10 @@ import yaml
 
 from metafarm.arrays import Complex, Real
 from metafarm.errors import InputError
-from metafarm.scene import Medium
-from metafarm.scene.poles import fit_error, fit_medium
 from metafarm.study.messages import suggestion
 from metafarm.study.spec import MaterialSpec, Unit
 from metafarm.study.yamlfile import read_yaml
 from metafarm.tables import NANOMETRES, read_table
-
-# Above this |ε|, as for copper at microwaves, a surface absorbs under 0.3% and counts as perfect.
-CONDUCTOR = 1e6
-
-
-@dataclass(frozen=True)
-class Material:
-    """A fitted medium, with the largest relative error of its ε over the band."""
-
-    medium: Medium
-    fit_error: float
 
 
 def permittivity(spec: MaterialSpec, wavelengths: Real, unit: Unit, folder: Path) -> Complex:
@@ -41,21 +27,6 @@ def permittivity(spec: MaterialSpec, wavelengths: Real, unit: Unit, folder: Path
     else:
         eps = complex(spec.n or 0, spec.k or 0) ** 2
     return np.full(len(wavelengths), eps)
-
-
-def fit(name: str, spec: MaterialSpec, wavelengths: Real, eps: Complex) -> Material:
-    if (abs(eps) > CONDUCTOR).all():
-        return Material(Medium(name, pec=True), 0.0)
-    omega = 2 * np.pi / wavelengths
-    medium = fit_medium(name, omega, eps)
-    error = fit_error(medium, omega, eps)
-    if error > spec.max_fit_error:
-        raise InputError(
-            f"no passive, causal material follows it over this band: the best fit is off by "
-            f"{error:.1%}, and {spec.max_fit_error:.1%} is allowed. Narrow the band, use measured "
-            "data, or raise this material's max_fit_error."
-        )
-    return Material(medium, error)
 
 
 def _from_library(name: str, wavelengths: Real, unit: Unit) -> Complex:

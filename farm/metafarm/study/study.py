@@ -16,7 +16,7 @@ from metafarm.scene import AIR, PEC, Envelope, Light, Scene
 from metafarm.scene.shapes import mask_outline
 from metafarm.solvers.settings import Accuracy, Settings
 from metafarm.study.drawing import Drawing
-from metafarm.study.materials import Material
+from metafarm.study.fitting import Material
 from metafarm.study.messages import explain
 from metafarm.study.outputs import Output, select_outputs
 from metafarm.study.space import Space

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from metafarm.arrays import Complex, Pair, Real
+from metafarm.arrays import Complex, Integers, Pair, Real
 from metafarm.errors import FieldsDiverged
 from metafarm.response import Monitor, Scattering, energy_error, grazing, incident_field, scatter
 from metafarm.scene import Scene
@@ -30,20 +30,28 @@ CHUNK_VALUES = 4_000_000  # raw monitor samples held at once
 class Run:
     """A scene lit from below by a current along x, at one in-plane wavevector.
 
-    `scene` has only this run's wavelengths. The grid and materials come from `whole`, which has
-    all of them, so that the runs of one band fit together.
+    Attributes:
+        scene: Has only this run's wavelengths.
+        band: Has all the wavelengths over which the media's poles hold, if those are more.
+        whole: Has all wavelengths. The grid comes from it, so that a band's runs fit together.
     """
 
     scene: Scene
     whole: Scene
     bloch: Pair = (0.0, 0.0)
     cuts: tuple[Cut, ...] = ()
+    band: Scene | None = None
+
+    @property
+    def fitted(self) -> Scene:
+        return self.band or self.scene
 
     def transposed(self) -> Run:
         """Exchange x and y in all but the cuts, which are given in the solver's frame."""
         scene = self.scene.transposed()
         whole = scene if self.whole is self.scene else self.whole.transposed()
-        return Run(scene, whole, self.bloch[::-1], self.cuts)
+        band = self.band and self.band.transposed()
+        return Run(scene, whole, self.bloch[::-1], self.cuts, band)
 
     def mirrors(self) -> list[float | None]:
         """The x and y of the mirror planes that both the cell and the light respect."""
@@ -66,6 +74,17 @@ class Outcome:
     converged: bool
     cell_steps: int
     maps: tuple[FieldMap, ...] = ()
+
+
+def joined(pieces: list[tuple[Integers, Outcome]]) -> Outcome:
+    """Put the outcomes for parts of a band together, given each one's wavelength indices."""
+    order = np.argsort(np.concatenate([part for part, _ in pieces]))
+    columns = zip(*(outcome.scattering.arrays() for _, outcome in pieces), strict=True)
+    return Outcome(
+        Scattering(*(np.concatenate(column)[order] for column in columns)),
+        all(outcome.converged for _, outcome in pieces),
+        sum(outcome.cell_steps for _, outcome in pieces),
+    )
 
 
 class Stepper(Protocol):

@@ -69,8 +69,8 @@ class Layout:
 
     @property
     def band(self) -> Pair:
-        """The whole scene's lowest and highest ω, kept apart so that a fit has a range."""
-        omega = self.run.whole.light.omega
+        """The lowest and highest ω of the media's band, kept apart so that a fit has a range."""
+        omega = self.run.fitted.light.omega
         return min(omega.min(), 0.99 * omega.mean()), max(omega.max(), 1.01 * omega.mean())
 
     def hertz(self, omega: Real) -> Real:

@@ -86,8 +86,8 @@ class MeepStepper:
             (replace(along_x, blurred=True), along_y),
         ]
 
-        basis = Basis(run.whole, mesh.dt, conductivity=False)
-        stack = stack_planes(run.whole, mesh, basis)
+        basis = Basis(run.fitted, mesh.dt, conductivity=False)
+        stack = stack_planes(run.fitted, mesh, basis)
         pad = run.padding(mesh)
         self._steps = np.pad(stack.steps, pad, "edge")
         lower, low_pml = self._half_space(run.scene.below, mesh.outer[0])

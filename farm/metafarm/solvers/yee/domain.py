@@ -42,8 +42,8 @@ class Domain(ABC):
         ]
         self.pulse = design_pulse(run.scene.light.omega, mesh.dt, oblique=any(run.bloch))
 
-        basis = Basis(run.whole, mesh.dt, conductivity=True)
-        stack = stack_planes(run.whole, mesh, basis)
+        basis = Basis(run.fitted, mesh.dt, conductivity=True)
+        stack = stack_planes(run.fitted, mesh, basis)
         pad = run.padding(mesh)
         steps = np.pad(stack.steps, pad, "edge")
         reflections = allowed_reflections(run.whole, settings.level.reflection)
