@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metafarm.arrays import Complex, Flags, Real
+from metafarm.arrays import Complex, Flags, Integers, Real
 from metafarm.solvers.layered.section import Section, Slab
 
 CONDUCTOR = 1e10j  # the admittance of a perfect conductor: huge, and with no loss
@@ -20,9 +20,9 @@ class Films:
         is_p: Whether each wave is p-polarised. The others are s-polarised.
     """
 
-    def __init__(self, section: Section, at: int | Real, along: Real, is_p: Flags) -> None:
+    def __init__(self, section: Section, at: int | Integers, along: Real, is_p: Flags) -> None:
         self.section, self.at, self.along, self.is_p = section, at, along, is_p
-        self.omega = section.scene.light.omega[at]
+        self.omega = section.omega[at]
 
     def wave(self, medium: int, loss: float = 1e-14) -> tuple[Complex, Complex]:
         """Each wave's kz and admittance in a medium.

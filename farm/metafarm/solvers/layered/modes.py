@@ -8,14 +8,10 @@ The modes form two families, TE with no E across the lines and TM with no H acro
 travels along the lines with wavenumber kv has the same modes, with kz² lowered by kv².
 """
 
-from typing import Literal
-
 import numpy as np
 
 from metafarm.arrays import Complex, Flags
 from metafarm.solvers.layered.mesh import Mesh
-
-Kind = Literal["te", "tm", "conical"]
 
 # A lossless layer that is exactly half a wave thick has an infinite admittance. This much loss in ε
 # keeps it finite, and is felt only by a resonance with a Q above 10⁸.
@@ -31,7 +27,6 @@ def face_factors(kz: Complex, thickness: float) -> Complex:
 
 def layer_admittances(
     mesh: Mesh,
-    kind: Kind,
     eps: Complex,
     conducting: Flags,
     thickness: float,
@@ -41,33 +36,33 @@ def layer_admittances(
     """The own and mutual admittance matrices, as [2, unknown, unknown].
 
     Args:
-        mesh: The elements across the period.
-        kind: The unknowns are E at the mesh's points (tm), at its nodes (te), or both in that
-            order (conical). Those that touch a perfect conductor are left out.
-        eps: The permittivity of each interval.
-        conducting: Which intervals are perfect conductors.
+        mesh: The elements across the period. The unknowns are E at its points (tm), at its nodes
+            (te), or both in that order (conical). Those on a perfect conductor are left out.
+        eps: The permittivity of each element.
+        conducting: Which elements are perfect conductors.
         thickness: The layer's, above zero.
         omega: The angular frequency.
         wavenumbers: The light's, across and along the lines.
     """
     ku, kv = np.divide(wavenumbers, omega)
-    points, nodes = mesh.outside(conducting)
+    points, nodes = mesh.free(conducting)
     eps = eps if eps.imag.any() else eps.real
     # From here on, lengths are in units of 1 / omega.
     slope = mesh.derivative(ku * omega)[points][:, nodes] / omega
     node_eps = mesh.at_nodes(eps)[nodes]
-    real = np.isrealobj(eps)
 
     def weights(squares: Complex) -> Complex:
         kz = np.sqrt(squares - kv**2 + 1j * LOSS)
         kz = np.where(kz.imag < 0, -kz, kz)
         return face_factors(kz, omega * thickness) / kz
 
-    if kind != "tm":
-        te_squares, te, te_inverse = _modes(slope.conj().T @ slope, node_eps, hermitian=real)
+    if mesh.kind != "tm":
+        te_squares, te, te_inverse = _modes(
+            slope.conj().T @ slope, node_eps, hermitian=np.isrealobj(eps)
+        )
         te_weights = weights(te_squares)
         along = (te * (te_weights * te_squares)[:, None]) @ te_inverse
-        if kind == "te":
+        if mesh.kind == "te":
             return along
 
     point_eps = mesh.at_points(eps)[points]
@@ -75,7 +70,7 @@ def layer_admittances(
     curvature = (root * slope / node_eps) @ (root * slope.conj()).T
     tm_squares, tm, tm_inverse = _modes(curvature, point_eps, hermitian=np.isrealobj(root))
     tm, tm_inverse, tm_weights = root * tm, tm_inverse * root.T, weights(tm_squares)
-    if kind == "tm":
+    if mesh.kind == "tm":
         return (tm * tm_weights[:, None]) @ tm_inverse
 
     # Where a TE and a TM mode both have kz² + kv² = 0 they merge, and two infinite terms cancel.

@@ -6,13 +6,13 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from metafarm.arrays import Complex, Flags
+from metafarm.arrays import Complex
 from metafarm.errors import SolverError
 from metafarm.response import Response, energy_error
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
-from metafarm.solvers.layered.mesh import Mesh, plan_mesh
-from metafarm.solvers.layered.modes import Kind
+from metafarm.solvers.layered.grading import plan_mesh
+from metafarm.solvers.layered.mesh import Kind, Mesh
 from metafarm.solvers.layered.section import Section, cross_section
 from metafarm.solvers.layered.spectra import Grating, flat_answers, to_scattering
 from metafarm.solvers.settings import Accuracy, Settings
@@ -21,6 +21,7 @@ FIRST_LEVEL: dict[Accuracy, int] = {"draft": 0, "standard": 1, "fine": 2}
 LAST_LEVEL = 9
 # Refinement ends at a mesh of this many nodes, or of twice as many as the first mesh has.
 BEARABLE: dict[Accuracy, int] = {"draft": 250, "standard": 450, "fine": 700}
+LINE_SHIFT = 1e-5  # the share of its wavelength by which a narrow line may still move
 MOST_GAIN = 0.005  # how far R + T may pass 1 in an answer that counts as converged
 
 
@@ -40,10 +41,10 @@ def solve(scene: Scene, settings: Settings) -> Response:
     if section.patterned:
         # The matrices are small: more BLAS threads would only spin.
         with _libraries().limit(limits=1, user_api="blas"):
-            for kind, served in problems(section).items():
+            for kind, served in problems(section, polarizations).items():
                 rows, settled = _refine(section, kind, settings)
                 answers |= dict(zip(served, rows.swapaxes(0, 1), strict=True))
-                converged &= bool(settled.all())
+                converged &= settled
     else:
         answers = {p: flat_answers(section, p) for p in polarizations}
     if not all(np.isfinite(rows).all() for rows in answers.values()):
@@ -54,19 +55,20 @@ def solve(scene: Scene, settings: Settings) -> Response:
     return Response(scattering, converged and bool(gain <= MOST_GAIN), float(error))
 
 
-def problems(section: Section) -> dict[Kind, tuple[Polarization, ...]]:
+def problems(
+    section: Section, polarizations: tuple[Polarization, ...]
+) -> dict[Kind, tuple[Polarization, ...]]:
     """The independent problems of a grating, and the polarisations that each one answers."""
     if section.conical:
         return {"conical": ("x", "y")}
-    polarizations = section.scene.light.polarizations
     return {"tm" if p == "xy"[section.axis] else "te": (p,) for p in polarizations}
 
 
-def meshes(section: Section, kind: Kind, accuracy: Accuracy) -> Iterator[Mesh]:
+def meshes(section: Section, kind: Kind, settings: Settings) -> Iterator[Mesh]:
     """The meshes that may be tried, coarsest first. There are at least three."""
-    first, limit = FIRST_LEVEL[accuracy], BEARABLE[accuracy]
+    first, limit = FIRST_LEVEL[settings.accuracy], BEARABLE[settings.accuracy]
     for level in range(first, LAST_LEVEL + 1):
-        mesh = plan_mesh(section, level, crossing=kind != "te")
+        mesh = plan_mesh(section, kind, level, symmetry=settings.symmetry)
         if level == first:
             limit = max(limit, 2 * mesh.size)
         if level > first + 2 and mesh.size > limit:
@@ -74,20 +76,48 @@ def meshes(section: Section, kind: Kind, accuracy: Accuracy) -> Iterator[Mesh]:
         yield mesh
 
 
-def _refine(section: Section, kind: Kind, settings: Settings) -> tuple[Complex, Flags]:
-    """The answers as [wavelength, polarisation, number], and which wavelengths have settled."""
-    ladder = (Grating(section, mesh, kind) for mesh in meshes(section, kind, settings.accuracy))
-    coarsest, count = next(ladder), len(section.kx)
-    answers = np.array([coarsest.answers(at) for at in range(count)])
-    settled = np.zeros(count, bool)
+def _refine(section: Section, kind: Kind, settings: Settings) -> tuple[Complex, bool]:
+    """The answers as [wavelength, polarisation, number], and whether all of them have settled."""
+    count, tolerance = len(section.kx), 2 * settings.settling_tolerance
+    ladder = (Grating(section, mesh) for mesh in meshes(section, kind, settings))
+    fine = next(ladder)
+    answers = np.array([fine.answers(at) for at in range(count)])
+    # Corner plasmons converge slowly and may pause on the way, so they must stand still twice.
+    needed = 1 + (section.plasmonic & (kind != "te"))
+    agreed = np.zeros(count, int)
     for grating in ladder:
-        for at in np.flatnonzero(~settled):
-            finer = grating.answers(at)
-            settled[at] = abs(finer - answers[at]).max() < 2 * settings.settling_tolerance
+        coarse, fine = fine, grating
+        for at in np.flatnonzero(agreed < needed):
+            finer = fine.answers(at)
+            agreed[at] = agreed[at] + 1 if abs(finer - answers[at]).max() < tolerance else 0
             answers[at] = finer
-        if settled.all():
+        if (agreed >= needed).all():
             break
-    return answers, settled
+    unsettled = np.flatnonzero(agreed == 0)
+    return answers, all(_only_shifted(coarse, at, answers[at], tolerance) for at in unsettled)
+
+
+def _only_shifted(coarse: Grating, at: int, answer: Complex, tolerance: float) -> bool:
+    """Whether the coarser mesh gives the same answer at a wavelength that is very close by.
+
+    On the flank of a narrow line, a negligible move of the line changes the value greatly. The
+    line's place, height and Q are right all the same.
+    """
+
+    def misfit(shift: float) -> Complex:
+        return (Grating(coarse.section.detuned(shift), coarse.mesh).answers(at) - answer).ravel()
+
+    last, shift, before = 0.0, LINE_SHIFT / 1000, misfit(0.0)
+    for _ in range(6):
+        now = misfit(shift)
+        if abs(now).max() < tolerance:
+            return True
+        slope = (now - before) / (shift - last)
+        last, before = shift, now
+        shift -= np.vdot(slope, now).real / np.vdot(slope, slope).real
+        if not abs(shift) < LINE_SHIFT:
+            break
+    return False
 
 
 @cache

@@ -1,6 +1,6 @@
 """Reduces a scene to its cross-section: which material lies between which walls, layer by layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import shapely
 from metafarm.arrays import Complex, Flags, Integers, Real
 from metafarm.response import in_plane_wavenumber
 from metafarm.scene import Layer, Scene
+from metafarm.scene.cell import Order
 
 SAME_WALL = 1e-9  # edges that are closer than this share of the period differ only by rounding
 
@@ -37,19 +38,20 @@ class Section:
         end: The index of the medium beyond the last slab.
         eps: The permittivity as [wavelength, medium]. The source is medium 0, and has no loss.
         pec: Which media are perfect conductors.
+        omega, kx: The light's angular frequency, and its wavenumber along x, at each wavelength.
+        orders: The diffraction orders whose power is wanted.
     """
 
-    scene: Scene
     axis: int
+    period: float
     walls: Real
     slabs: tuple[Slab, ...]
     end: int
     eps: Complex
     pec: Flags
-
-    @property
-    def period(self) -> float:
-        return self.scene.period[self.axis]
+    omega: Real
+    kx: Real
+    orders: tuple[Order, ...]
 
     @cached_property
     def widths(self) -> Real:
@@ -61,13 +63,34 @@ class Section:
         return [at for at, slab in enumerate(self.slabs) if not slab.uniform]
 
     @cached_property
-    def kx(self) -> Real:
-        return in_plane_wavenumber(self.scene)
+    def mirror(self) -> int | None:
+        """An interval whose middle is a mirror plane of every layer, if there is one."""
+        table, steps = np.array([slab.media for slab in self.slabs]), np.arange(len(self.walls))
+        # A mirror cannot lie on a wall, so the walls come in pairs.
+        for at in range(len(steps) // 2 if len(steps) % 2 == 0 else 0):
+            image = (2 * at - steps) % len(steps)
+            equal = abs(self.widths[image] - self.widths).max() <= SAME_WALL * self.period
+            if equal and (table[:, image] == table).all():
+                return at
+        return None
 
     @property
     def conical(self) -> bool:
         """Whether the light travels partly along the lines, which couples the polarisations."""
-        return self.axis == 1 and bool(self.scene.light.angle)
+        return self.axis == 1 and bool(self.kx.any())
+
+    @cached_property
+    def plasmonic(self) -> Flags:
+        """The wavelengths at which a sharp corner may hold plasmons.
+
+        That needs a metal of low loss whose −ε is at most about three times a dielectric's ε.
+        """
+        real, loss = self.eps.real, self.eps.imag
+        return ((loss < -real / 2) & (-real < 4 * real.max(axis=1, keepdims=True))).any(axis=1)
+
+    def detuned(self, share: float) -> Section:
+        """The same structure and materials, at frequencies that are higher by `share`."""
+        return replace(self, omega=self.omega * (1 + share), kx=self.kx * (1 + share))
 
     @cached_property
     def wave_index(self) -> Real:
@@ -105,7 +128,9 @@ def cross_section(scene: Scene) -> Section:
     eps = np.array([medium.permittivity(scene.light.omega) for medium in media], complex).T
     eps = np.column_stack([np.sqrt(eps[:, 0]).real ** 2, eps])
     slabs = [Slab(slab.thickness, slab.media[changes] + 1) for slab in slabs]
-    return Section(scene, axis, walls[changes], tuple(slabs), end + 1, eps, np.append(False, pec))
+    light = scene.light.omega, in_plane_wavenumber(scene), scene.light.orders
+    pec = np.append(False, pec)
+    return Section(axis, period, walls[changes], tuple(slabs), end + 1, eps, pec, *light)
 
 
 def _spans(outline: shapely.Geometry, axis: int) -> Real:

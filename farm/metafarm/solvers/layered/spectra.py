@@ -6,12 +6,12 @@ T, R, the transmitted power in each of the light's orders, and then the reflecte
 
 import numpy as np
 
-from metafarm.arrays import Complex, Flags, Integers
+from metafarm.arrays import Complex, Flags, Integers, Real
 from metafarm.response import Scattering
 from metafarm.solvers.layered.films import CONDUCTOR, Films
 from metafarm.solvers.layered.mesh import Mesh
-from metafarm.solvers.layered.modes import LOSS, Kind, face_factors, layer_admittances
-from metafarm.solvers.layered.orders import Orders, find_orders
+from metafarm.solvers.layered.modes import LOSS, face_factors, layer_admittances
+from metafarm.solvers.layered.orders import find_orders
 from metafarm.solvers.layered.section import Section, Slab
 
 EXACT_ORDERS = 1.2  # orders are exact up to this multiple of the wavenumber in any uniform medium
@@ -36,23 +36,21 @@ def flat_answers(section: Section, polarization: str) -> Complex:
     rows = np.zeros((count, 4), complex)
     rows[:, output], rows[:, 2 + output] = t, r
     powers = abs(np.column_stack([t, r])) ** 2
-    specular = [order == (0, 0) for order in section.scene.light.orders]
+    specular = [order == (0, 0) for order in section.orders]
     return np.hstack([rows, powers, powers[:, :1] * specular, powers[:, 1:] * specular])
 
 
 class Grating:
     """A section with patterned layers, on one mesh, for one kind of light."""
 
-    def __init__(self, section: Section, mesh: Mesh, kind: Kind) -> None:
-        self.section, self.mesh, self.kind = section, mesh, kind
+    def __init__(self, section: Section, mesh: Mesh) -> None:
+        self.section, self.mesh = section, mesh
         first, last = section.patterned[0], section.patterned[-1] + 1
         self.lower, self.upper = section.slabs[:first], section.slabs[last:]
         self.core = [(slab, self._unknowns(slab)) for slab in section.slabs[first:last]]
-        uniform = [0, section.end, *(slab.media[0] for slab in section.slabs if slab.uniform)]
-        index = section.wave_index[:, uniform].max(axis=1)
-        self.reach = EXACT_ORDERS * section.scene.light.omega * index
+        self.reach = _reach(section, mesh)
         # With no Bloch phase, the orders are the same at every wavelength.
-        shared = section.axis == 1 or not section.scene.light.angle
+        shared = section.axis == 1 or not section.kx.any()
         self.orders = find_orders(mesh, 0.0, self.reach.max()) if shared else None
 
     def answers(self, at: int) -> Complex:
@@ -63,10 +61,10 @@ class Grating:
         section = self.section
         ku, kv = (section.kx[at], 0.0) if section.axis == 0 else (0.0, section.kx[at])
         orders = self.orders or find_orders(self.mesh, ku, self.reach[at])
-        basis, is_p = self._waves(orders, kv)
-        families = len(is_p) // self.mesh.size
+        basis, is_p = orders.waves(self.mesh.kind, kv)
+        families = len(is_p) // len(orders.ku)
         films = Films(section, at, np.tile(orders.ku**2 + kv**2, families), is_p)
-        zeroth = np.argmin(abs(orders.numbers)) + self.mesh.size * np.arange(families)
+        zeroth = np.argmin(abs(orders.numbers)) + len(orders.ku) * np.arange(families)
 
         source, end = films.half_space(0), films.half_space(section.end)
         below, to_entry = films.through(self.lower[::-1], source)
@@ -83,9 +81,12 @@ class Grating:
             if slab.uniform:
                 kz, own = films.wave(slab.media[0], LOSS)
                 return on_mesh(own * face_factors(kz, slab.thickness))
-            eps, conducting = section.eps[at, slab.media], section.pec[slab.media]
+            media = slab.media[self.mesh.intervals]
+            eps, conducting = section.eps[at, media], section.pec[media]
+            if self.mesh.kind != "te" and section.plasmonic[at]:
+                eps = eps + 1j * self.mesh.damping * abs(eps)
             return layer_admittances(
-                self.mesh, self.kind, eps, conducting, slab.thickness, films.omega, (ku, kv)
+                self.mesh, eps, conducting, slab.thickness, films.omega, (ku, kv)
             )
 
         layers = [(kept, admittances(slab) if slab.thickness else None) for slab, kept in self.core]
@@ -101,29 +102,35 @@ class Grating:
 
     def _unknowns(self, slab: Slab) -> Flags:
         """Which values of tangential E are not held at zero by a conductor in the slab."""
-        points, nodes = self.mesh.outside(self.section.pec[slab.media])
-        return {"tm": points, "te": nodes, "conical": np.hstack([points, nodes])}[self.kind]
-
-    def _waves(self, orders: Orders, kv: float) -> tuple[Complex, Flags]:
-        """The plane waves as columns of tangential E on the mesh, and which are p-polarised."""
-        across, along, size = orders.at_points, orders.at_nodes, self.mesh.size
-        if self.kind != "conical":
-            return across if self.kind == "tm" else along, np.full(size, self.kind == "tm")
-        cos, sin = np.array([orders.ku, np.full(size, kv)]) / np.hypot(orders.ku, kv)
-        basis = np.block([[across * cos, across * sin], [along * sin, -along * cos]])
-        return basis, np.arange(2 * size) < size
+        points, nodes = self.mesh.free(self.section.pec[slab.media[self.mesh.intervals]])
+        return {"tm": points, "te": nodes, "conical": np.hstack([points, nodes])}[self.mesh.kind]
 
     def _rows(self, waves: Complex, zeroth: Integers, numbers: Integers) -> Complex:
         """Turn power amplitudes, as [t or r, wave, polarisation], into answers."""
         axis, count = self.section.axis, len(zeroth)
-        outputs = {"tm": [axis], "te": [1 - axis], "conical": [0, 1]}[self.kind]
+        outputs = {"tm": [axis], "te": [1 - axis], "conical": [0, 1]}[self.mesh.kind]
         specular = np.zeros((2, 2, count), complex)
         specular[:, outputs] = waves[:, zeroth]
         powers = (abs(waves) ** 2).reshape(2, count, -1, count).sum(axis=1)
-        wanted = np.reshape(self.section.scene.light.orders, (-1, 2))
-        picks = (wanted[:, axis, None] == numbers) & (wanted[:, 1 - axis, None] == 0)
-        picked = picks @ powers[:, : len(numbers)]
+        wanted = np.reshape(self.section.orders, (-1, 2))
+        across, along = wanted[:, axis, None], wanted[:, 1 - axis, None]
+        picks = (across == numbers) * 1.0
+        if self.mesh.folded:
+            picks = (picks + (across == -numbers)) / 2
+        picked = (picks * (along == 0)) @ powers[:, : len(numbers)]
         return np.vstack([*specular, powers.sum(axis=1), *picked]).T
+
+
+def _reach(section: Section, mesh: Mesh) -> Real:
+    """At each wavelength, the largest |ku| of the orders that must be exact."""
+    uniform = [0, section.end, *(slab.media[0] for slab in section.slabs if slab.uniform)]
+    travelling = EXACT_ORDERS * section.omega * section.wave_index[:, uniform].max(axis=1)
+    if not section.eps[:, section.end].imag.any():
+        return travelling
+    # Evanescent orders carry power into an absorber too, so take those that the mesh resolves.
+    highest = max((abs(order[section.axis]) for order in section.orders), default=0)
+    wanted = abs(section.kx) + 2 * np.pi * (highest + 0.1) / section.period
+    return np.maximum(travelling, np.minimum(wanted, 1.2 * (mesh.degrees / mesh.widths).min()))
 
 
 def _face_fields(
