@@ -17,7 +17,7 @@ from metafarm.solvers.layered.section import Section, cross_section
 from metafarm.solvers.layered.spectra import Grating, flat_answers, to_scattering
 from metafarm.solvers.settings import Accuracy, Settings
 
-FIRST_LEVEL: dict[Accuracy, int] = {"draft": 0, "standard": 1, "fine": 2}
+FIRST_LEVEL: dict[Accuracy, int] = {"draft": 0, "standard": 0, "fine": 2}
 LAST_LEVEL = 9
 # Refinement ends at a mesh of this many nodes, or of twice as many as the first mesh has.
 BEARABLE: dict[Accuracy, int] = {"draft": 250, "standard": 450, "fine": 700}
