@@ -69,7 +69,7 @@ class LumericalSolver(RunSolver):
                 self._session.send(call)
             _check_fits(self._session, layout)
             return read_outcome(self._session, layout, decayed=self._session.run())
-        except LicenceBusy, SolverCrash, KeyboardInterrupt:
+        except LicenceBusy, SetupError, SolverCrash, KeyboardInterrupt:
             # Waiting for an engine's seat while holding the program's could starve every worker.
             self.close()
             raise

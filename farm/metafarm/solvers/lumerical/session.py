@@ -1,10 +1,11 @@
 """One running Lumerical, and what its failures mean.
 
-Lumerical's own messages name hosts and licences. They go to this process's log, never into an
-error, because errors are stored with datasets.
+Lumerical's own messages may name hosts and licences. An error that stops the command or makes it
+wait quotes them. A point's failure is stored with its dataset, so there they go only to the log.
 """
 
 import logging
+import re
 import tempfile
 import warnings
 from contextlib import suppress
@@ -30,7 +31,19 @@ BUSY = (
     "could not bind socket on port",
     "licensed number of users already reached",
     "cannot connect to license server",
+    "no license is available",
+    "all licenses are reserved for others",
+    "checkout exceeds max specified",
 )
+# FlexNet's refusals that waiting cannot cure. They may come together with one of the phrases above.
+DENIED = re.compile(
+    r"(?:has|have|is|licen[cs]e|feature) expired|expired licen[cs]e|no such feature exists"
+    r"|start date is in the future|invalid host|cannot find license file|does not support this "
+    r"(?:feature|version)|invalid \(inconsistent\) license|(?:on exclude|not on include) list"
+    r"|clock difference too large",
+    re.IGNORECASE,
+)
+PACKAGE = "ansys.lumerical.core"
 SEE_LOG = "Its own message is in the worker's log."
 CAPPED, DECAYED, DIVERGED = 1, 2, 3  # the solver's `status` after a run
 
@@ -39,13 +52,15 @@ def load_package() -> ModuleType:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Lumerical installation not found")
-            return import_module("ansys.lumerical.core")
-    except ImportError:
+            return import_module(PACKAGE)
+    except (ImportError, RuntimeError, OSError) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{PACKAGE}.".startswith(f"{error.name}."):
+            raise SetupError(
+                "Ansys's Python package is missing. Run: pip install 'metafarm[lumerical]'"
+            ) from None
         raise SetupError(
-            "Ansys's Python package is missing. Run: pip install 'metafarm[lumerical]'"
-        ) from None
-    except RuntimeError as error:  # another operating system, or another lumapi already loaded
-        raise SetupError(f"Ansys's Python package cannot be used here. {error}") from None
+            f"Ansys's Python package is installed, but cannot be loaded: {error}"
+        ) from error
 
 
 def find_installation() -> Path:
@@ -68,12 +83,12 @@ class Session:
             options = {"platform": "offscreen", "threads": str(threads)}
             self._fdtd = load_package().FDTD(hide=True, serverArgs=options)
         except Exception as error:  # the package raises several kinds, some from its C library
-            failure = str(error)
+            failure = str(error) or repr(error)
         self._folder = Path(tempfile.mkdtemp(prefix="metafarm-lumerical-"))
         self.processes = Processes(lumerical_children() - others, str(self._folder))
         if failure is not None:
             self.close()
-            raise _explain(failure, SetupError(f"Lumerical did not start. {SEE_LOG}"))
+            raise _explain(failure, SetupError(f"Lumerical did not start. {_quoted(failure)}"))
         self._threads = threads
 
     @property
@@ -136,6 +151,24 @@ def _explain(said: str, otherwise: MetafarmError, *logs: str) -> MetafarmError:
     """The error for a failure to start or to run."""
     everything = "\n".join([said, *logs])
     log.warning("Lumerical said: %s", everything)
-    if "licens" in said.lower() or any(phrase in everything.lower() for phrase in BUSY):
-        return LicenceBusy(f"Lumerical could not get a licence. {SEE_LOG}")
+    lines = "\n".join(logs).splitlines()
+    denied = [line for line in lines if DENIED.search(line)]
+    busy = [line for line in lines if _is_busy(line)]
+    if not (denied or DENIED.search(said)) and (busy or _is_busy(said)):
+        return LicenceBusy(f"Lumerical could not get a licence. {_quoted(said, *busy)}")
+    if denied or DENIED.search(said) or re.search("licen[cs]", said, re.IGNORECASE):
+        return SetupError(
+            "Lumerical's licence was refused, for a reason that waiting will not cure. Renew or "
+            f"correct it, and run the command again. {_quoted(said, *denied)}"
+        )
     return otherwise
+
+
+def _is_busy(text: str) -> bool:
+    return any(phrase in text.lower() for phrase in BUSY)
+
+
+def _quoted(*said: str) -> str:
+    """Lumerical's words on one line, without the licence server's `port@host`."""
+    text = re.sub(r"\d*@[\w.-]+", "[server]", " ".join(" ".join(said).split()))
+    return f"It said: {text:.1000}"
