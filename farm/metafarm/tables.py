@@ -1,188 +1,177 @@
-"""The one reader for text files that people supply: studies, points, n,k tables and masks."""
+"""The one reader for the tables of numbers that people supply as text."""
 
-import csv
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
-from charset_normalizer import from_bytes
+import pyarrow as pa
 
-from metafarm.arrays import Real
+from metafarm.arrays import Complex, Real
+from metafarm.columns import Column, find_column, meaning, split_title
 from metafarm.errors import InputError
+from metafarm.table_layout import Row, find_layout, parse_number, split_rows
+from metafarm.text import read_lines
+from metafarm.units import GIGAHERTZ, KNOWN, NANOMETRES, to_wavelengths, unit_named
 
-MAX_BYTES = 256 << 20
-NANOMETRES = {"nm": 1.0, "um": 1e3, "mm": 1e6, "m": 1e9}
-GIGAHERTZ = {"hz": 1e-9, "mhz": 1e-3, "ghz": 1.0, "thz": 1e3}
-RADIANS = {"rad": 1.0, "radians": 1.0} | dict.fromkeys(("deg", "degrees", "°"), np.pi / 180)
-NANOMETRES_TIMES_GHZ = 299_792_458.0
-_UNIT = re.compile(r"(.*?)\s*[(\[]\s*([^()\[\]]*?)\s*[)\]]")
-_MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none"}
-_COMMENT = re.compile(r"\s*#(?!N/A|DIV/0!|[A-Z]+[!?]|#{3,}[,;\t])")  # but not a spreadsheet's error
+__all__ = ["NANOMETRES", "Table", "read_table", "table_parts", "to_wavelengths"]
+
+MAX_BYTES = 32 << 20  # of a table that is held whole, which takes up to 40 times its size
+HEAD_LINES, HEAD_CHARACTERS = 1000, 1 << 20  # in which the header is looked for
+PART_CELLS = 100_000
 _SUMMARIES = {"total", "sum", "average", "mean"}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    try:
-        if path.stat().st_size > limit:
-            raise InputError(f"{path} is larger than the limit of {limit >> 20} MB.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if text is None or "\0" in str(text):
-        raise InputError(f"{path} is not a text file. Save it as CSV or plain text.")
-    return str(text).removeprefix("\ufeff")
-
-
 @dataclass(frozen=True)
 class Table:
-    """Cells as text, each row with its line number. `header` is empty if the file has none."""
+    """A table's cells, as text.
+
+    Attributes:
+        header: The columns' titles, or nothing if the file has none.
+        rows: Each row's line number and cells.
+        notes: The titles and comments above the rows, other than the header.
+    """
 
     path: Path
     header: list[str]
-    rows: list[tuple[int, list[str]]]
+    rows: list[Row]
     delimiter: str
+    notes: Sequence[str] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.header or self.rows[0][1])
+
+    def column(self, *names: str) -> Column | None:
+        """Find the column with one of these names, and its unit."""
+        return find_column(self.path, self.header, *names)
 
     def find(self, *names: str) -> int | None:
-        """The column with one of these names, less its unit. Case and spaces may differ."""
-        titles = [_split_unit(title)[0] for title in self.header]
-        for fold in (str, lambda name: "_".join(name.casefold().split())):
-            found = [at for at, title in enumerate(titles) if fold(title) in map(fold, names)]
-            if len(found) > 1:
-                raise InputError(
-                    f"{self.path} has {len(found)} columns named {names[0]}. Keep one."
-                )
-            if found:
-                return found[0]
-        return None
-
-    def title(self, column: int) -> str:
-        return _split_unit(self.header[column])[0]
-
-    def renamed(self, names: Mapping[str, str]) -> Table:
-        """A name may be given with or without its unit, which stays."""
-        header = []
-        for at, whole in enumerate(self.header):
-            name = (names.get(whole) or names.get(self.title(at))) if whole else None
-            keeps = name and self.unit(at) and not _UNIT.fullmatch(name)
-            header.append(f"{name} ({self.unit(at)})" if keeps else name or whole)
-        return replace(self, header=header)
+        """Find the position of the column with one of these names."""
+        return column.at if (column := self.column(*names)) else None
 
     def unit(self, column: int) -> str | None:
-        """The unit in a header such as `length (nm)`."""
-        return _split_unit(self.header[column])[1] if self.header else None
+        """The unit in a title such as `length (nm)`."""
+        return split_title(self.header[column])[1] if self.header else None
 
-    def numbers(self, columns: list[int]) -> Real:
-        """The given columns as [row, column]."""
-        width = max(len(self.header), max(columns) + 1) if self.header else len(self.rows[0][1])
-        for line, row in self.rows:
-            if len(row) > width:
-                raise InputError(
-                    f"{self.path}, line {line}: {len(row)} values, but {width} columns. "
-                    "If the numbers have decimal commas, separate the columns with semicolons."
-                )
-        cells = [(line, [*row, *[""] * width][at]) for line, row in self.rows for at in columns]
-        self._check_marks(cells)
-        return np.array([self._number(*cell) for cell in cells]).reshape(len(self.rows), -1)
+    def texts(self, column: int) -> list[str]:
+        return [row[column] if column < len(row) else "" for _, row in self.rows]
 
-    def _check_marks(self, cells: list[tuple[int, str]]) -> None:
-        """A comma is a decimal mark only if some number could not be a group of thousands."""
-        commas = [(line, text) for line, text in cells if "," in text]
-        if commas and (
-            all(_GROUPED.fullmatch(text) for _, text in commas) or any("." in t for _, t in cells)
-        ):
-            line, text = commas[0]
+    def numbers(self, columns: Sequence[int]) -> Real:
+        """The given columns as [row, column]. Anything but a finite, real number is refused."""
+        values = self.values(columns)
+        for row, column in np.argwhere(values.imag)[:1]:
+            line, cells = self.rows[row]
             raise InputError(
-                f"{self.path}, line {line}: the comma in {text!r} may be a decimal mark or may "
-                "group thousands. Write decimals with a point, and no grouping."
+                f"{self.path}, line {line}: {cells[columns[column]]!r} is complex. Give a real "
+                "number."
             )
+        return values.real
 
-    def _number(self, line: int, text: str) -> float:
-        value = _parse(text)
+    def values(self, columns: Sequence[int]) -> Complex:
+        """As `numbers`, but the result is complex if a cell such as `0.3+0.1i` is."""
+        width = self.width
+        for line, row in (pair for pair in self.rows if len(pair[1]) > width):
+            raise InputError(
+                f"{self.path}, line {line}: {len(row)} values, but {width} columns. If the numbers "
+                "have decimal commas, separate the columns with semicolons."
+            )
+        cells = [row[at] if at < len(row) else "" for _, row in self.rows for at in columns]
+        shape = len(self.rows), len(columns)
+        with suppress(pa.ArrowInvalid):  # most tables hold plain numbers, which Arrow reads fast
+            values = np.array(pa.array(cells, pa.string()).cast(pa.float64()))
+            if np.isfinite(values).all() and self.delimiter != ";":
+                return values.reshape(shape)
+        self._check_marks(cells, len(columns))
+        places = ((line, at) for line, _ in self.rows for at in columns)
+        return np.array([*map(self._number, places, cells, strict=True)]).reshape(shape)
+
+    def _check_marks(self, cells: list[str], width: int) -> None:
+        """A comma is a decimal mark only if some number could not be a group of thousands."""
+        marked = [text for _, row in self.rows for text in row if "," in text]
+        if not (commas := [text for text in marked if parse_number(text) is not None]):
+            return
+        unclear = all(map(_GROUPED.fullmatch, commas)) or any("." in text for text in cells)
+        for at, text in enumerate(cells if unclear else ()):
+            if ("," in text or _GROUPED.fullmatch(text)) and parse_number(text) is not None:
+                raise InputError(
+                    f"{self.path}, line {self.rows[at // width][0]}: the "
+                    f"{'comma' if ',' in text else 'point'} in {text!r} may be a decimal mark or "
+                    "may group thousands. Write all decimals with a point, and no grouping."
+                )
+
+    def _number(self, place: tuple[int, int], text: str) -> complex:
+        (line, column), value = place, parse_number(text)
         if value is None or not np.isfinite(value):
-            found = f"{text!r} is not a finite number" if text else "a value is missing"
-            raise InputError(f"{self.path}, line {line}: {found}.")
-        return value
+            found = f"{text!r:.60} is not a finite number" if text else "a value is missing"
+            where = f"the column {self.header[column]}" if self.header else f"column {column + 1}"
+            raise InputError(f"{self.path}, line {line}: {found}, in {where}.")
+        return value / 100 if text.endswith("%") and self.unit(column) != "%" else value
+
+    def require_no_hint(self, meanings: Collection[str], unit: str | None) -> None:
+        """Refuse a table with no header if its comments speak of other quantities or units.
+
+        Args:
+            meanings: What the columns are taken to hold, as keys of `columns.SPELLINGS`.
+            unit: The unit of its spectral axis, if the user has given one.
+        """
+        for word in re.findall(r"%|cm\^?-1|1/cm|[^\W_]{2,}", " ".join(self.notes)):
+            other_unit = unit_named(word) in {*GIGAHERTZ, "%", "db"} - {unit}
+            if other_unit or (
+                unit_named(word) not in KNOWN and meaning(word)[0] not in (None, *meanings)
+            ):
+                raise InputError(
+                    f"{self.path} mentions {word!r} above its rows, but has no header. Add a line "
+                    "that names each column with its unit, such as `frequency (THz)`."
+                )
+
+    def sections(self) -> list[Table]:
+        """Split the table at each further header, such as refractiveindex.info's `wl,k`."""
+        tables = [replace(self, rows=[])]
+        for line, row in self.rows:
+            if self.header and all(meaning(cell)[0] for cell in row):
+                tables.append(replace(self, header=row, rows=[]))
+            else:
+                tables[-1].rows.append((line, row))
+        return [table for table in tables if table.rows]
 
 
-def to_wavelengths(path: Path, values: Real, stated: str, unit: str) -> Real:
-    """A file's wavelengths or frequencies, as wavelengths in `unit`."""
-    if stated not in NANOMETRES | GIGAHERTZ or (values <= 0).any():
-        raise InputError(
-            f"{path} needs positive wavelengths in nm, um, mm or m, or frequencies in Hz, MHz, GHz "
-            f"or THz. It has {values.min():g} {stated}."
-        )
-    if stated in GIGAHERTZ:
-        return NANOMETRES_TIMES_GHZ / (values * GIGAHERTZ[stated]) / NANOMETRES[unit]
-    return values * NANOMETRES[stated] / NANOMETRES[unit]
+def table_parts(
+    path: Path, names: Collection[str] = (), limit: int | None = None
+) -> Iterator[Table]:
+    """Read delimited text a few thousand rows at a time, so that memory does not grow with it.
+
+    Titles above the header, blank rows, comments and repeats of the header are skipped.
+
+    Args:
+        names: Columns that the table should have. They tell its header from other text.
+        limit: The most bytes that the file may have.
+    """
+    lines, head, size = enumerate(read_lines(path, limit), 1), [], 0
+    for numbered in islice(lines, HEAD_LINES):
+        head.append(numbered)
+        if (size := size + len(numbered[1])) > HEAD_CHARACTERS and len(head) > 30:
+            break
+    layout = find_layout(path, head, names)
+    body = chain((pair for pair in head if pair[0] >= layout.first_line), lines)
+    rows = (row for row in split_rows(path, body, layout) if row[1] != layout.header)
+    count = max(1, PART_CELLS // layout.width)
+    part = list(islice(rows, count))
+    if not part:
+        raise InputError(f"{path} has no rows of numbers.")
+    while part:
+        following = list(islice(rows, count))
+        if not following and part[-1][1][0].casefold().rstrip(":") in _SUMMARIES:
+            raise InputError(f"{path}, line {part[-1][0]}: a summary is not data. Remove that row.")
+        yield Table(path, layout.header, part, layout.delimiter, layout.notes)
+        part = following
 
 
-def read_table(path: Path) -> Table:
-    """Read delimited text. Titles above the header, blank rows and `#` comments are skipped."""
-    everything = list(enumerate(read_text(path).splitlines(), 1))
-    lines = [
-        (n, line) for n, line in everything if line.strip(' \t,;"') and not _COMMENT.match(line)
-    ]
-    if not lines:
-        raise InputError(f"{path} is empty.")
-    delimiter = _delimiter([line for _, line in lines[-20:]])
-    parsed = csv.reader(
-        (line.strip() if delimiter == " " else line for _, line in lines),
-        delimiter=delimiter,
-        skipinitialspace=True,
-    )
-    try:
-        rows = [(lines[parsed.line_num - 1][0], _trimmed(row)) for row in parsed]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {lines[parsed.line_num - 1][0]}: {error}.") from None
-    width = len(rows[-1][1])
-    if _SUMMARIES & {cell.casefold() for cell in rows[-1][1][:1]}:
-        raise InputError(f"{path}, line {rows[-1][0]}: a summary is not data. Remove that row.")
-    # A title may hold a date or a number, but it is not as wide as the data.
-    for first, (_, row) in enumerate(rows):
-        numeric = [_parse(cell) is not None for cell in row]
-        if any(numeric) and (2 * len(row) > width or all(numeric)):
-            # A row of placeholders, such as n/a, is bad data and not the header.
-            while first > 1 and all(cell.casefold() in _MISSING for cell in rows[first - 1][1]):
-                first -= 1
-            header = rows[first - 1][1] if first else []
-            if not header and rows[0][0] > 1:  # NumPy writes its header as a comment
-                comment = everything[rows[0][0] - 2][1].strip("# ")
-                cells = _trimmed(comment.split(None if delimiter == " " else delimiter))
-                header = cells if len(cells) == width and not any(map(_parse, cells)) else []
-            return Table(path, header, rows[first:], delimiter)
-    raise InputError(f"{path} has no rows of numbers.")
-
-
-def _delimiter(lines: list[str]) -> str:
-    """The last line's separator. A comma is tried late, as it may be a decimal mark."""
-    for delimiter in "\t;|":
-        if delimiter in lines[-1]:
-            return delimiter
-    if "," in lines[-1] and (len(lines) == 1 or "," in lines[0] or "," in lines[len(lines) // 2]):
-        return ","
-    return " " if " " in lines[-1].strip() else ";"
-
-
-def _trimmed(row: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in row]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _parse(text: str) -> float | None:
-    try:
-        return float(text.replace(",", ".").replace("−", "-"))
-    except ValueError:
-        return None
-
-
-def _split_unit(title: str) -> tuple[str, str | None]:
-    match = _UNIT.fullmatch(title)
-    if not match:
-        return title, None
-    return match[1], match[2].casefold().replace("μ", "u")
+def read_table(path: Path, names: Collection[str] = ()) -> Table:
+    """Read a whole table, of up to `MAX_BYTES`. `names` is as in `table_parts`."""
+    parts = list(table_parts(path, names, MAX_BYTES))
+    return replace(parts[0], rows=[row for part in parts for row in part.rows])

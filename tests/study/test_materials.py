@@ -58,8 +58,8 @@ def test_a_table_gives_its_index(tmp_path, table):
     ("table", "expected"),
     [
         ("wl,n,k\n0.4,2,0\n0.9,2,0\n", "covers 0.4 to 0.9 nm, but the light spans 500 to 800 nm"),
-        ("wl,n,kappa\n400,2,1\n900,2,1\n", "Name them wavelength, n and k"),
-        ("wl (eV),n,k\n1,2,1\n4,2,1\n", "gives wavelengths in 'ev'"),
+        ("wl,n,alpha\n400,2,1\n900,2,1\n", "Name them wavelength, n and k"),
+        ("wl (eV),n,k\n1,2,1\n4,2,1\n", "'ev' is not a unit of wavelength"),
         ("wl,n,k\n400,2,-1\n900,2,-1\n", "Loss is a positive k"),
     ],
 )

@@ -67,7 +67,7 @@ def test_points_as_people_save_them(nanofin, tmp_path, text, encoding):
         ("length,width\n100,200\n50,nan\n", "line 3: 'nan' is not a finite number"),
         ("length,width\n100,5,200,5\n", "line 2: 4 values, but 2 columns"),
         ("length;width\n1,200;60\n", "may be a decimal mark or may group thousands"),
-        ("length (um),width (um)\n0.1,0.2\n", "gives length in um"),
+        ("length (in),width (in)\n0.1,0.2\n", "gives length in 'in'"),
         ("length,width,length\n1,2,3\n", "2 columns named length"),
         ("length,width\n1,2\n#DIV/0!,60\n", "line 3: '#DIV/0!' is not a finite number"),
         ("id,length,width\na,50,60\nTotal,50,60\n", "line 3: a summary is not data"),

@@ -12,7 +12,9 @@ from metafarm.dataset.remote import is_url
 from metafarm.dataset.schema import matrix, parameter_columns
 from metafarm.errors import InputError
 from metafarm.storage import S3, Location
-from metafarm.tables import RADIANS, read_table
+from metafarm.study.outputs import POWERS
+from metafarm.tables import read_table
+from metafarm.units import require_passive, to_radians, to_ratio
 from metafarm_training.inverse import Inverse
 from metafarm_training.loading import load_inverse
 from metafarm_training.stored import Model
@@ -44,16 +46,22 @@ def _read(model: Inverse, source: Location) -> Real:
             raise InputError(f"{dataset.folder} has other light than the model's study.")
         columns = dataset.table(list(study.outputs)).columns
         return model.read(np.hstack([*map(matrix, columns)])).numpy()
-    table, names = read_table(Path(str(source))), response.names(study)
     labels = [f"{study.spec.light.listed[at]:g}" for at in response.samples(study)]
-    places, scales = [], []
-    for name in names:
-        for label in labels:
-            at = table.find(f"{name}@{label}", *[name] * (len(labels) == 1))
-            if at is None:
-                raise InputError(f"{table.path} has no column named {name}@{label}.")
-            if response.phases and table.unit(at) not in RADIANS:
-                raise InputError(f"{table.path}: head the column `{name}@{label} (deg)`, or (rad).")
-            places.append(at)
-            scales.append(RADIANS[str(table.unit(at))] if response.phases else 1.0)
-    return (table.numbers(places) * scales).reshape(-1, len(names), len(labels))
+    titles = {
+        (name, label): [f"{name}@{label}", *[name] * (len(labels) == 1)]
+        for name in response.names(study)
+        for label in labels
+    }
+    table = read_table(Path(str(source)), [title for own in titles.values() for title in own])
+    columns = []
+    for (name, _), own in titles.items():
+        if (column := table.column(*own)) is None:
+            raise InputError(f"{table.path} has no column named {own[0]}.")
+        values, where = table.numbers([column.at])[:, 0], f"{table.path}: the column {own[0]}"
+        if response.phases:
+            columns.append(to_radians(where, values, column.unit))
+        else:
+            is_power = study.outputs[name].quantity in POWERS
+            columns.append(to_ratio(where, values, column.unit, power=is_power))
+            require_passive(where, columns[-1], 0 if is_power else -1)
+    return np.column_stack(columns).reshape(len(table.rows), -1, len(labels))

@@ -42,21 +42,37 @@ def materials(
 
 @app.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(help="A long or wide table, an .npz or a .mat file.")],
+    file: Annotated[Path, typer.Argument(help="A text table, or an .npz, .mat or .h5 file.")],
     study: Annotated[str, typer.Option(help="A study file that describes the structures.")],
     out: OutOption,
-    column: Annotated[list[str] | None, typer.Option(help="THEIRS=OURS, once for each.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(help="THEIRS=OURS renames a column. OURS may add a unit, such as (dB)."),
+    ] = None,
     output: Annotated[str | None, typer.Option(help="What a wide table holds.")] = None,
-    unit: Annotated[str | None, typer.Option(help="Of its wavelengths or frequencies.")] = None,
+    unit: Annotated[
+        str | None, typer.Option(help="The unit of its wavelengths or frequencies.")
+    ] = None,
     convention: Annotated[
         Literal["physics", "engineering"] | None,
-        typer.Option(help="Of its phases: exp(-iωt) or exp(+jωt)."),
+        typer.Option(help="The time convention of its phases: exp(-iωt) or exp(+jωt)."),
     ] = None,
     origin: Annotated[str, typer.Option(help="Where it comes from, for the record.")] = "",
+    axes: Annotated[
+        str | None,
+        typer.Option(help="An array's axes in order, such as wavelength,row or a,b,wavelength."),
+    ] = None,
+    at: Annotated[
+        list[str] | None, typer.Option(help="NAME=VALUE, for a parameter that the file lacks.")
+    ] = None,
 ) -> None:
     """Turn another program's sweep into a dataset."""
     options: Any = {"output": output, "unit": unit, "convention": convention, "origin": origin}
-    count = metafarm.import_dataset(file, study, out, columns=parse_values(column), **options)
+    for pair in (pair for pair in column or () if "=" not in pair):
+        raise InputError(f"--column takes THEIRS=OURS, such as T=transmittance_x, not {pair!r}.")
+    columns = dict(pair.rpartition("=")[::2] for pair in column or ())
+    options |= {"columns": columns, "axes": axes, "at": parse_values(at)}
+    count = metafarm.import_dataset(file, study, out, **options)
     print(f"{out}: {count:,} new rows.")
 
 

@@ -28,7 +28,7 @@ def lumerical_script(
     """
     from metafarm.simulation import choose_solver
     from metafarm.solvers.lumerical.export import scene_script
-    from metafarm.tables import NANOMETRES
+    from metafarm.units import NANOMETRES
 
     if polarization not in (None, "x", "y"):
         raise InputError(f"There is no polarisation {polarization!r}. Use x or y.")

@@ -77,7 +77,8 @@ class Header:
 
     @cached_property
     def _key(self) -> bytes:
-        return hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).digest()
+        identity = self.identity() | {"study": self.study.physics(for_ids=True)}
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
 
     def row_id(self, point: Real) -> str:
         return hashlib.blake2b(
@@ -171,16 +172,30 @@ def points_of(space: Space, table: pa.Table) -> Real:
     columns = [np.empty((len(table), 0))]
     for name, parameter in space.parameters.items():
         if name not in table.column_names:
-            raise InputError(f"The points have no column named {name}. Add it.")
-        try:
-            columns.append(matrix(table[name]).astype(float).reshape(len(table), parameter.size))
-        except ValueError, TypeError:
             raise InputError(
-                f"Column {name} must hold {parameter.size} number(s) in each row."
-            ) from None
+                f"The points have no column named {name}, but only "
+                f"{', '.join(table.column_names) or 'nothing'}. Add it."
+            )
+        columns.append(_numbers(name, table[name], parameter.size))
         for row in np.flatnonzero(~np.isfinite(columns[-1]).all(axis=1))[:1]:
             raise InputError(f"Point {row + 1} has no finite value for {name}. Fill it in.")
     return np.hstack(columns)
+
+
+def _numbers(name: str, column: pa.ChunkedArray, size: int) -> Real:
+    """A parameter's column as [row, value]. Text that spells a number counts as that number."""
+    values, lengths = column.combine_chunks(), np.ones(len(column), int)
+    if isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        lengths, values = values.value_lengths().fill_null(0).to_numpy(), values.flatten()
+    for row in np.flatnonzero(lengths != size)[:1]:
+        raise InputError(
+            f"Column {name} must hold {size} number(s) in each row, but point {row + 1} has "
+            f"{lengths[row]}."
+        )
+    try:
+        return np.array(values.to_numpy(zero_copy_only=False), float).reshape(len(column), size)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Column {name} must hold numbers: {error}.") from None
 
 
 def rows_of(study: Study, table: pa.Table) -> Iterator[Row]:

@@ -1,9 +1,13 @@
 """`export`: a dataset in the formats that other programs read."""
 
 import json
+import shutil
+import zipfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,7 +21,10 @@ from metafarm.storage import Folder, Location
 
 
 def export_dataset(dataset: Location, out: str | PathLike[str]) -> None:
-    """Write .csv, .npz or .h5, by the name of `out`. Rows that did not settle are left out."""
+    """Write .csv, .npz or .h5, by the name of `out`. Rows that did not settle are left out.
+
+    The dataset is read one shard at a time, so memory does not grow with its size.
+    """
     opened, out = open_dataset(dataset), Path(out)
     write = {".csv": _csv, ".npz": _npz, ".h5": _hdf5, ".hdf5": _hdf5}.get(out.suffix.lower())
     if write is None:
@@ -71,10 +78,30 @@ def _csv(dataset: Dataset, file: BinaryIO) -> None:
 
 
 def _npz(dataset: Dataset, file: BinaryIO) -> None:
-    (name, unit, axis), parts = _axis(dataset), list(_parts(dataset))
-    arrays = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-    arrays |= {f"{name}_{unit}": axis, "_metadata": np.array(json.dumps(dataset.metadata))}
-    np.savez(file, allow_pickle=False, **arrays)
+    """An archive holds one array after another, so each is first gathered in a file of its own."""
+    (name, unit, axis), rows = _axis(dataset), 0
+    with ExitStack() as stack, zipfile.ZipFile(file, "w") as archive:
+        spools: dict[str, BinaryIO] = {}
+        for part in _parts(dataset):
+            rows += len(next(iter(part.values())))
+            for key, array in part.items():
+                if key not in spools:  # beside the archive, since /tmp may be held in memory
+                    spools[key] = stack.enter_context(TemporaryFile(dir=Path(file.name).parent))
+                spools[key].write(array.tobytes())
+        for key, spool in spools.items():
+            array = part[key]
+            header = {
+                "descr": array.dtype.str,
+                "fortran_order": False,
+                "shape": (rows, *array.shape[1:]),
+            }
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as entry, spool:
+                np.lib.format.write_array_header_1_0(entry, header)
+                spool.seek(0)
+                shutil.copyfileobj(spool, entry)
+        for key, value in ((f"{name}_{unit}", axis), ("_metadata", json.dumps(dataset.metadata))):
+            with archive.open(f"{key}.npy", "w") as entry:
+                np.save(entry, value)
 
 
 def _hdf5(dataset: Dataset, file: BinaryIO) -> None:

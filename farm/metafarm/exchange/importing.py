@@ -1,30 +1,32 @@
 """`import`: makes a dataset of a sweep that another program made."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from metafarm.arrays import Real
-from metafarm.dataset import Row, open_writer
+from metafarm.arrays import Complex, Flags, Integers, Real
+from metafarm.dataset import Dataset, Row, open_writer
 from metafarm.dataset.schema import Header, matrix, points_of
 from metafarm.errors import InputError
-from metafarm.exchange.sweeps import Sweep, read_sweep
+from metafarm.exchange import array_files, cst
+from metafarm.exchange.array_sweeps import read_array_sweep
+from metafarm.exchange.naming import ENDINGS, Naming, Sweep
+from metafarm.exchange.sweeps import read_text_sweep
 from metafarm.generate import find_rows
 from metafarm.simulation import StudySource
 from metafarm.solvers import SolverSpec
 from metafarm.storage import Folder, Location
 from metafarm.study import Study, load_study
 from metafarm.study.loading import at_wavelengths
-from metafarm.study.outputs import POWERS
-from metafarm.tables import RADIANS, to_wavelengths
+from metafarm.units import require_passive
 
 ORIGIN, SOLVER = "_origin.json", "imported"
 Convention = Literal["physics", "engineering"]
-SLACK = 0.05  # by which another solver's power may stray outside 0 to 1
+SAME = 1e-6  # the most by which two copies of one structure's values may differ
 
 
 def import_dataset(
@@ -37,127 +39,124 @@ def import_dataset(
     unit: str | None = None,
     convention: Convention | None = None,
     origin: str = "",
+    axes: Sequence[str] | str | None = None,
+    at: Mapping[str, Any] | None = None,
 ) -> int:
     """Add a file's rows to a dataset whose solver is `imported`, and return how many were new.
 
-    The study gives the geometry. Its wavelengths are replaced by the file's.
+    The whole file is checked before any row is written.
 
     Args:
-        columns: Our name for each of the file's, such as {"T": "transmittance_x"}.
+        file: A text table, CST's ASCII export, or an .npz, .mat or .h5 file.
+        study: Gives the geometry. Its wavelengths are replaced by the file's.
+        out: The dataset's folder, which may hold earlier imports.
+        columns: Our name for each of the file's, such as {"T": "transmittance_x"}. It may add a
+            unit, as in "transmittance_x (dB)". An empty name leaves the column out.
         output: What a wide table holds, if its columns are headed by wavelengths alone.
         unit: Of the wavelengths or frequencies, if the file does not say.
         convention: Needed for amplitudes: `physics` is exp(−iωt), and `engineering` exp(+jωt).
         origin: Where the rows come from. It is stored with the file's name and hash.
+        axes: What varies along each axis of an array of spectra, where their lengths leave that
+            open: `wavelength`, a parameter's name, or `row` for all parameters together.
+        at: The values of parameters that the file does not list, in the study's unit.
     """
     home = Path(study).parent if isinstance(study, str | PathLike) else Path()
     path, study = Path(file), load_study(study).varied(outputs=None)
-    stems = {name.removesuffix("_re") for name in study.outputs if name.endswith("_re")}
-    wanted = {*study.outputs, *(stem + end for stem in stems for end in ("", "_abs", "_phase"))}
-    sweep = read_sweep(path, study, {"": output or ""} | dict(columns or {}), wanted)
-    values = _outputs(path, sweep, study, stems, convention)
-    study, order = _relit(path, study, home, sweep, unit)
+    naming, sweep = _read(path, study, dict(columns or {}), output, unit, axes, at or {})
+    values = _outputs(naming, sweep.spectra, convention)
+    study, order = _relit(path, study, home, sweep.wavelengths)
     study = study.keeping(list(values))
     points = study.space.rounded(sweep.points)
-    study.space.check(points, "Widen the study's ranges, or check the units.")
+    remedy = "Widen the study's ranges, or state the file's unit: --column 'NAME=NAME (m)'."
+    study.space.check(points, remedy)
     for name, array in values.items():
         if array.shape[1] != study.output_size(name):
             raise InputError(f"{path}: {name} needs {study.output_size(name)} values in each row.")
         values[name] = array.reshape(len(points), len(order), -1)[:, order].reshape(len(points), -1)
-    joined = np.hstack([values[name] for name in study.outputs]).astype(np.float32)
+    first = find_rows(points, points)
+    repeats = np.flatnonzero(first != np.arange(len(points)))
+    _require_same(study, points, values, repeats, {n: v[first[repeats]] for n, v in values.items()})
 
     folder = Folder.at(out)
     with open_writer(folder, Header(study, SolverSpec(SOLVER), 1)) as writer:
-        stored = writer.dataset.table() if len(writer.existing) else writer.header.table([])
-        known = np.vstack([np.hstack([matrix(stored[name]) for name in study.outputs]), joined])
-        first = find_rows(points, np.vstack([points_of(study.space, stored), points]))
-        for row in np.flatnonzero(abs(known[first] - joined).max(axis=1) > 1e-6)[:1]:
-            raise InputError(
-                f"{study.space.describe(points[row])} has two different spectra. Keep one."
-            )
-        new = np.flatnonzero(first == len(stored) + np.arange(len(points)))
-        with path.open("rb") as data:
-            entry = {"file": path.name, "sha256": hashlib.file_digest(data, "sha256").hexdigest()}
-        earlier = folder.read_json(ORIGIN) if folder.has(ORIGIN) else []
-        if len(new):
-            folder.write_json(
-                ORIGIN,
-                [*earlier, entry | {"origin": origin, "convention": convention, "rows": len(new)}],
-            )
-        for row in new:
-            writer.add(Row(points[row], study.split(joined[row]), True, 0.0, 0.0))
-    return len(new)
+        is_new = (first == np.arange(len(points))) & ~_stored(writer.dataset, points, values)
+        if count := int(is_new.sum()):
+            with path.open("rb") as data:
+                entry = {
+                    "file": path.name,
+                    "sha256": hashlib.file_digest(data, "sha256").hexdigest(),
+                }
+            earlier = folder.read_json(ORIGIN) if folder.has(ORIGIN) else []
+            details = {"origin": origin, "convention": convention, "rows": count}
+            folder.write_json(ORIGIN, [*earlier, entry | details])
+        for row in np.flatnonzero(is_new):
+            writer.add(Row(points[row], {n: v[row] for n, v in values.items()}, True, 0.0, 0.0))
+    return count
+
+
+def _read(
+    path: Path,
+    study: Study,
+    columns: dict[str, str],
+    output: str | None,
+    unit: str | None,
+    axes: Sequence[str] | str | None,
+    at: Mapping[str, Any],
+) -> tuple[Naming, Sweep]:
+    has_arrays = path.suffix.lower() in array_files.SUFFIXES
+    if not has_arrays and cst.is_cst(path):
+        columns = {cst.without_run(theirs): ours for theirs, ours in columns.items()}
+    naming = Naming(path, study, columns, output, unit, at)
+    if has_arrays:
+        return naming, read_array_sweep(naming, axes.split(",") if isinstance(axes, str) else axes)
+    if axes:
+        raise InputError(f"--axes is for files of arrays, and {path} is a table. Leave it out.")
+    sweep = read_text_sweep(naming)
+    naming.require_all_used()
+    return naming, sweep
 
 
 def _outputs(
-    path: Path, sweep: Sweep, study: Study, stems: set[str], convention: Convention | None
+    naming: Naming, spectra: dict[str, Complex], convention: Convention | None
 ) -> dict[str, Real]:
-    given, values = sweep.columns, {}
-    for name, (array, unit) in given.items():
-        if name in study.outputs and study.outputs[name].quantity in POWERS:
-            values[name] = power = {"%": array / 100, "db": 10 ** (array / 10)}.get(
-                unit or "", array
-            ).real
-            if power.min() < -SLACK or power.max() > 1 + SLACK:
-                raise InputError(
-                    f"{path}: {name} runs from {power.min():g} to {power.max():g}, not 0 to 1. Put "
-                    "(%) or (dB) in its header, or correct its sign."
-                )
-    for stem in stems:
-        parts = {
-            end: given[stem + end]
-            for end in ("", "_re", "_im", "_abs", "_phase")
-            if stem + end in given
-        }
+    """The dataset's columns. The spectra are used up, so that no second copy of them is held."""
+    path, values = naming.path, {n: spectra.pop(n) for n in naming.powers if n in spectra}
+    for stem in naming.stems:
+        parts = {end: spectra.pop(stem + end) for end in ENDINGS if stem + end in spectra}
         if parts.keys() == {"_abs", "_phase"}:
-            (size, scale), (phase, unit) = parts["_abs"], parts["_phase"]
-            if unit not in RADIANS:
-                raise InputError(f"{path}: head the column `{stem}_phase (deg)`, or (rad).")
-            amplitude = (10 ** (size / 20) if scale == "db" else size) * np.exp(
-                1j * phase * RADIANS[unit]
-            )
+            amplitude = parts["_abs"] * np.exp(1j * parts["_phase"])
         elif parts.keys() == {"_re", "_im"}:
-            amplitude = parts["_re"][0] + 1j * parts["_im"][0]
-        elif parts.keys() == {""} and np.iscomplexobj(parts[""][0]):
-            amplitude = parts[""][0]
+            amplitude = parts["_re"] + 1j * parts["_im"]
+        elif parts.keys() == {""} and np.iscomplexobj(parts[""]):
+            amplitude = parts[""]
         elif parts:
             raise InputError(
-                f"{path}: give {stem} as _re and _im, as _abs and _phase, or as complex."
+                f"{path}: give {stem} as _re and _im, as _abs and _phase, or as complex. A "
+                "magnitude alone can be imported as a power: "
+                f"--column 'THEIRS={naming.powers[0]} (amplitude)', or with no unit if it is in dB."
             )
         else:
             continue
         if convention not in ("physics", "engineering"):
             raise InputError(
                 f"{path} has phases. Say --convention physics if its fields vary as exp(−iωt), as "
-                "in Lumerical and MEEP, or engineering for exp(+jωt), as in CST and HFSS."
+                "in Lumerical and MEEP, or engineering for exp(+jωt), as in CST, COMSOL and HFSS."
             )
-        values |= {
-            f"{stem}_re": amplitude.real,
-            f"{stem}_im": amplitude.imag * (1 if convention == "physics" else -1),
-        }
+        if not stem.startswith("field"):
+            require_passive(f"{path}: |{stem}|", abs(amplitude))
+        sign = 1 if convention == "physics" else -1
+        values |= {f"{stem}_re": amplitude.real, f"{stem}_im": sign * amplitude.imag}
     if not values:
-        raise InputError(
-            f"{path} has none of the columns {', '.join(list(study.outputs)[:5])}, and so on. "
-            "Name one with --column THEIRS=OURS."
-        )
+        raise naming.no_spectra()
     return values
 
 
-def _relit(
-    path: Path, study: Study, home: Path, sweep: Sweep, unit: str | None
-) -> tuple[Study, Real]:
+def _relit(path: Path, study: Study, home: Path, wavelengths: Real) -> tuple[Study, Integers]:
     """The study at the sweep's wavelengths, and where each of those is in the sweep."""
-    own = study.spec.unit
-    if unit and sweep.unit and unit.casefold() != sweep.unit:
-        raise InputError(f"{path} says {sweep.unit}, and --unit says {unit}.")
-    stated = unit.casefold() if unit else sweep.unit
-    by_frequency = stated.endswith("hz") if stated else sweep.by_frequency
-    if by_frequency and not stated and not study.spec.light.frequencies_ghz:
-        raise InputError(f"{path} does not give its frequencies' unit. Say it with --unit.")
-    wavelengths = to_wavelengths(path, sweep.axis, stated or ("ghz" if by_frequency else own), own)
-    band = np.array(study.light.wavelengths)
+    band, unit = np.array(study.light.wavelengths), study.spec.unit
     if wavelengths.min() > 1.001 * band.max() or wavelengths.max() < band.min() / 1.001:
         raise InputError(
-            f"{path} covers {wavelengths.min():g} to {wavelengths.max():g} {own}, and the study "
+            f"{path} covers {wavelengths.min():g} to {wavelengths.max():g} {unit}, and the study "
             f"{band.min():g} to {band.max():g}. Give the file's --unit, or change the study."
         )
     if len(np.unique(wavelengths)) < len(wavelengths):
@@ -166,3 +165,26 @@ def _relit(
     if len(band) == len(wavelengths) and np.allclose(np.sort(band), wavelengths[order], 1e-5, 0):
         return study, order[band.argsort().argsort()]
     return at_wavelengths(study, wavelengths[order].tolist(), home), order
+
+
+def _stored(dataset: Dataset, points: Real, values: dict[str, Real]) -> Flags:
+    """Which points the dataset has already. It is read one shard at a time."""
+    found = np.zeros(len(points), bool)
+    for table in dataset.tables():
+        places = find_rows(points, points_of(dataset.study.space, table))
+        if len(rows := np.flatnonzero(places >= 0)):
+            stored = {name: matrix(table[name])[places[rows]] for name in values}
+            _require_same(dataset.study, points, values, rows, stored)
+            found[rows] = True
+    return found
+
+
+def _require_same(
+    study: Study, points: Real, values: dict[str, Real], rows: Integers, others: dict[str, Real]
+) -> None:
+    for name, other in others.items():
+        for row in rows[(abs(values[name][rows] - other) > SAME).any(axis=1)][:1]:
+            raise InputError(
+                f"{study.space.describe(points[row])} has two different spectra of {name}. "
+                "Keep one."
+            )

@@ -10,7 +10,7 @@ import simpleeval
 from metafarm.errors import StudyError
 from metafarm.study.messages import suggestion
 
-MAX_LENGTH = 500
+MAX_LENGTH, MAX_DEPTH = 500, 200
 FUNCTIONS = {
     "abs": abs,
     "min": min,
@@ -53,7 +53,7 @@ class Evaluator:
 
     def __call__(self, text: str, key: str) -> float:
         try:
-            value = float(self._machine.eval(text, previously_parsed=_parse(text)))
+            value = float(self._machine.eval(text, previously_parsed=parse(text)))
             if not math.isfinite(value):
                 raise ValueError("the result is not finite")
         except simpleeval.NameNotDefined as error:
@@ -68,13 +68,22 @@ class Evaluator:
 
 
 @lru_cache(maxsize=4096)
-def _parse(text: str) -> ast.expr:
+def parse(text: str) -> ast.expr:
+    """Return an expression's syntax tree, or raise ValueError with what is wrong with it."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"it is longer than {MAX_LENGTH} characters. Shorten it")
     try:
         tree = ast.parse(text.strip(), mode="eval").body
-    except SyntaxError:
-        raise ValueError("write a number with no unit, or arithmetic such as 2 * r + 80") from None
+    except SyntaxError as error:
+        cause = error.msg.partition(". ")[0]
+        raise ValueError(
+            f"write a number with no unit, or arithmetic such as 2 * r + 80 ({cause})"
+        ) from None
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise ValueError(f"it nests more than {MAX_DEPTH} operations. Simplify it")
     for node in ast.walk(tree):
         if isinstance(node, ast.BitXor):
             raise ValueError("write a power as **, not ^")

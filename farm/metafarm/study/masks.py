@@ -1,5 +1,7 @@
 """Reads a mask: a 0/1 table or a black-and-white image."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,8 @@ from PIL import Image, ImageChops, ImageOps
 
 from metafarm.arrays import Flags
 from metafarm.errors import InputError
-from metafarm.tables import read_table
+from metafarm.tables import Table, read_table
+from metafarm.text import read_lines
 
 MAX_PIXELS = 1 << 20
 IMAGES = {".png", ".bmp", ".gif", ".tif", ".tiff", ".jpg", ".jpeg", ".pbm", ".pgm"}
@@ -18,14 +21,38 @@ def read_mask(path: Path) -> Flags:
     if path.suffix.lower() in IMAGES:
         return _read_image(path)
     table = read_table(path)
-    width = len(table.rows[0][1])
-    _check_size(path, len(table.rows), width)
-    values = table.numbers(list(range(width)))
-    wrong = np.argwhere((values != 0) & (values != 1))
-    if len(wrong):
-        line, value = table.rows[wrong[0, 0]][0], values[tuple(wrong[0])]
+    if all(len(row) == 1 and re.fullmatch("[01]{2,}", row[0]) for _, row in table.rows):
+        table = replace(table, rows=[(line, list(row[0])) for line, row in table.rows])
+    table = replace(table, header=[])
+    _check_size(path, len(table.rows), table.width)
+    for line, row in table.rows:
+        if len(row) != table.width:
+            raise InputError(
+                f"{path}, line {line}: {len(row)} values, but the first row has {table.width}. "
+                "Write a 0 or a 1 for every pixel."
+            )
+    values = table.numbers(range(table.width))
+    for line, row in table.rows:
+        for cell in {cell for cell in row if re.match(r"0\d", cell)}:
+            raise InputError(f"{path}, line {line}: {cell!r} is unclear. Separate all the pixels.")
+    for at, column in np.argwhere((values != 0) & (values != 1))[:1]:
+        line, value = table.rows[at][0], values[at, column]
         raise InputError(f"{path}, line {line}: a mask holds only 0 and 1, not {value:g}.")
+    _check_empty_cells(table, has_zeros=not values.all())
     return values == 1
+
+
+def _check_empty_cells(table: Table, *, has_zeros: bool) -> None:
+    """A spreadsheet's empty cells may stand for 0, and leaving them out would change the shape."""
+    first, last = table.rows[0][0], table.rows[-1][0]
+    for number, line in enumerate(read_lines(table.path), 1):
+        ends_empty = table.delimiter != " " and line.rstrip(" \n").endswith(table.delimiter)
+        inside = first < number < last and not line.strip(' \t\n,;|"')
+        if ends_empty and (inside or not has_zeros):
+            raise InputError(
+                f"{table.path}, line {number} has empty cells. Write a 0 or a 1 for every pixel, "
+                "or remove them."
+            )
 
 
 def read_picture(path: Path, limit: int) -> Image.Image:

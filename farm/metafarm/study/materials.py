@@ -8,11 +8,11 @@ import numpy as np
 import yaml
 
 from metafarm.arrays import Complex, Real
-from metafarm.errors import InputError
+from metafarm.errors import InputError, StudyError
+from metafarm.study.index_tables import check_covers, read_permittivity
 from metafarm.study.messages import suggestion
 from metafarm.study.spec import MaterialSpec, Unit
 from metafarm.study.yamlfile import read_yaml
-from metafarm.tables import NANOMETRES, read_table
 
 
 def permittivity(spec: MaterialSpec, wavelengths: Real, unit: Unit, folder: Path) -> Complex:
@@ -21,7 +21,7 @@ def permittivity(spec: MaterialSpec, wavelengths: Real, unit: Unit, folder: Path
     if spec.file is not None and spec.file.lower().endswith((".yml", ".yaml")):
         return _from_page_file(folder / spec.file, wavelengths, unit)
     if spec.file is not None:
-        return _from_file(folder / spec.file, spec.unit, wavelengths, unit)
+        return read_permittivity(folder / spec.file, spec.unit, wavelengths, unit)
     if spec.permittivity is not None:
         eps = complex(spec.permittivity, abs(spec.permittivity) * (spec.loss_tangent or 0))
     else:
@@ -49,7 +49,10 @@ def _from_page_file(path: Path, wavelengths: Real, unit: Unit) -> Complex:
     import refractiveindex
 
     catalog = [{"SHELF": "a", "content": [{"BOOK": "a", "content": [{"PAGE": "a", "data": "a"}]}]}]
-    page = read_yaml(path)
+    try:
+        page = read_yaml(path)
+    except StudyError as error:
+        raise InputError(f"{path}: {error}") from None
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "data").mkdir()
         Path(scratch, "data", "a").write_text(yaml.safe_dump(page))
@@ -66,49 +69,8 @@ def _from_page(name: str, material: Any, wavelengths: Real, unit: Unit) -> Compl
         covered = material.get_wl_range(unit)
     except Exception as error:  # the library raises no narrower type
         raise InputError(f"{name} cannot be used: {error}. Choose another page.") from None
-    _check_covers(name, covered, wavelengths, unit, "Choose another page, or narrow the band.")
+    check_covers(name, covered, wavelengths, unit, "Choose another page, or narrow the band.")
     eps = np.asarray(material.get_epsilon(wavelengths, unit), complex)
     if not np.isfinite(eps).all():
         raise InputError(f"{name} has no value at some of these wavelengths. Choose another page.")
     return eps
-
-
-def _from_file(path: Path, stated: Unit | None, wavelengths: Real, unit: Unit) -> Complex:
-    table = read_table(path)
-    if table.header:
-        columns = [table.find("wavelength", "wl", "lambda", "λ"), table.find("n"), table.find("k")]
-        unread = len(table.header) - sum(column is not None for column in columns)
-        # A column that went unrecognised may be the loss.
-        if columns[0] is None or columns[1] is None or (columns[2] is None and unread):
-            raise InputError(
-                f"{path} has the columns {', '.join(table.header)}. Name them wavelength, n and k."
-            )
-    else:
-        columns = list(range(np.clip(len(table.rows[0][1]), 2, 3)))
-    found = [column for column in columns if column is not None]
-    values = table.numbers(found)
-    own = table.unit(found[0]) or stated or unit
-    if own not in NANOMETRES or own != (stated or own):
-        raise InputError(f"{path} gives wavelengths in {own!r}. Use {stated or 'nm, um or mm'}.")
-    values = np.unique(values, axis=0)
-    known = values[:, 0] * NANOMETRES[own] / NANOMETRES[unit]
-    if (np.diff(known) == 0).any():
-        twice = values[1:, 0][np.diff(known) == 0][0]
-        raise InputError(f"{path} has two different rows for wavelength {twice:g}. Keep one.")
-    if (values < 0).any():
-        raise InputError(f"{path} has a negative value. Loss is a positive k, as in n + ik.")
-    remedy = "Extend the table, or if its unit differs, say so: `unit: um`."
-    _check_covers(str(path), (known[0], known[-1]), wavelengths, unit, remedy)
-    index = values[:, 1] + 1j * values[:, 2:].sum(axis=1)
-    return np.interp(wavelengths, known, index) ** 2
-
-
-def _check_covers(
-    source: str, covered: tuple[float, float], wavelengths: Real, unit: Unit, remedy: str
-) -> None:
-    low, high = wavelengths.min(), wavelengths.max()
-    if low < covered[0] * (1 - 1e-9) or high > covered[1] * (1 + 1e-9):
-        raise InputError(
-            f"{source} covers {covered[0]:g} to {covered[1]:g} {unit}, but the light spans "
-            f"{low:g} to {high:g} {unit}. {remedy}"
-        )

@@ -1,6 +1,6 @@
-"""Chooses points: Sobol, Latin hypercube, random, the grid, or a list from a file."""
+"""Chooses points: Sobol, Latin hypercube, random, or the grid."""
 
-import json
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -8,10 +8,14 @@ import numpy as np
 
 from metafarm.arrays import Real
 from metafarm.errors import InputError
+from metafarm.study.constraints import feasible
 from metafarm.study.space import Space
-from metafarm.tables import NANOMETRES, Table
 
 MAX_POINTS = 10_000_000
+MAX_VALUES = 100_000_000  # points times parameters, at 8 bytes each
+BATCH_VALUES = 1 << 21  # drawn at once
+TRIAL_VALUES = 1 << 21  # drawn before the share that meets the constraints is judged
+MAX_REJECTED_VALUES = 200_000_000  # which take about ten seconds to draw and test
 Sampler = Literal["sobol", "lhs", "random"]
 
 
@@ -24,21 +28,51 @@ def sample(space: Space, count: int, sampler: Sampler = "sobol", seed: int = 0) 
         raise InputError(f"The number of samples must be from 1 to {MAX_POINTS:,}, not {count:,}.")
     if not space.size:
         return np.empty((1, 0))
+    require_room(count, space)
     draw = _source(space.size, sampler, seed)
-    points, drawn = np.empty((0, space.size)), 0
+    points, drawn, met = np.empty((0, space.size)), 0, 0
     while len(points) < count:
         # Sobol points are balanced in powers of two.
         batch = count if sampler == "lhs" and not drawn else drawn or 1 << (count - 1).bit_length()
-        fresh, before = space.from_unit(draw(batch)), len(points)
-        points = distinct(np.vstack([points, fresh[space.feasible(fresh)]]))
-        drawn += batch
-        if len(points) == before and drawn > 10_000:
-            break
-    if not len(points):
+        # A Latin hypercube's strata span what is drawn at once.
+        most = max(count if sampler == "lhs" else 1, 1 << (BATCH_VALUES // space.size).bit_length())
+        found, before = [points], len(points)
+        for start in range(0, batch, most):
+            fresh = space.from_unit(draw(min(most, batch - start)))
+            found.append(fresh[feasible(space, fresh)])
+        points, new = distinct(np.vstack(found)), sum(map(len, found[1:]))
+        drawn, met = drawn + batch, met + new
+        if len(points) == before and new >= 2 * before > 0 and drawn > 10_000:
+            break  # the parameters are lists of values, and these are all of their combinations
+        if len(points) < count and drawn * space.size >= TRIAL_VALUES:
+            _require_reachable(space, count, drawn, met, len(points))
+    return points[:count]
+
+
+def require_room(count: int, space: Space) -> None:
+    """Refuse more points than one command may hold in memory."""
+    if count > MAX_POINTS or count * space.size > MAX_VALUES:
+        raise InputError(
+            f"{count:,} points of {space.size:,} values each would take "
+            f"{8e-9 * count * space.size:,.1f} GB. The limit is "
+            f"{min(MAX_POINTS, MAX_VALUES // max(1, space.size)):,} points in one command."
+        )
+
+
+def _require_reachable(space: Space, count: int, drawn: int, met: int, different: int) -> None:
+    """Refuse to go on drawing if the constraints reject nearly everything."""
+    if not met:
         raise InputError(
             f"constraints: none of {drawn:,} points in the ranges meets them all. Loosen them."
         )
-    return points[:count]
+    # Points that repeat show that few different ones exist, and the drawing then ends early.
+    needed = count * drawn / met if met == different else 2 * drawn
+    if (needed - count) * space.size > max(MAX_REJECTED_VALUES, 10 * count * space.size):
+        raise InputError(
+            f"constraints: only 1 point in {drawn / met:,.0f} meets them all, so {count:,} samples "
+            f"would take about {needed:.1e} draws. Narrow the parameters' ranges to the region "
+            "that the constraints allow."
+        )
 
 
 def _source(size: int, sampler: Sampler, seed: int) -> Callable[[int], Real]:
@@ -51,11 +85,14 @@ def _source(size: int, sampler: Sampler, seed: int) -> Callable[[int], Real]:
 
 
 def grid(space: Space) -> Real:
+    """Return every combination of the parameters' steps and values that meets the constraints."""
     if not space.size:
         return np.empty((1, 0))
-    axes = np.meshgrid(*space.grid_axes(MAX_POINTS), indexing="ij")
-    points = space.rounded(np.stack(axes, axis=-1).reshape(-1, space.size))
-    points = points[space.feasible(points)]
+    axes = space.grid_axes(MAX_POINTS)
+    require_room(math.prod(map(len, axes)), space)
+    points = np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1)
+    points = space.rounded(points.reshape(-1, space.size))
+    points = points[feasible(space, points)]
     if not len(points):
         raise InputError("constraints: no point of the grid meets them all. Loosen them.")
     return points
@@ -67,37 +104,3 @@ def distinct(points: Real) -> Real:
         return points[:1]
     rows = np.ascontiguousarray(points).view(f"V{points.itemsize * points.shape[1]}").ravel()
     return points[np.sort(np.unique(rows, return_index=True)[1])]
-
-
-def listed(space: Space, table: Table, unit: str) -> Real:
-    """Points from a table that has a column for each parameter. Other columns are ignored."""
-    columns: list[Real | list[int]] = [np.empty((len(table.rows), 0))]
-    for name, parameter in space.parameters.items():
-        at = table.find(name)
-        if at is None:
-            raise InputError(
-                f"{table.path} has no column named {name}. Its header should name "
-                f"{', '.join(space.parameters)}, but names {', '.join(table.header) or 'nothing'}."
-            )
-        stated = table.unit(at)
-        if stated in NANOMETRES and stated != unit:
-            raise InputError(f"{table.path} gives {name} in {stated}. Convert it to {unit}.")
-        if stated is not None and stated not in (unit, "deg", "degree", "degrees", "°", "-", ""):
-            raise InputError(f"{table.path} gives {name} in {stated!r}. Use {unit}, or degrees.")
-        columns.append(_arrays(table, at, parameter.size) if parameter.shape else [at])
-    scalars = [column[0] for column in columns if isinstance(column, list)]
-    values = iter(table.numbers(scalars).T if scalars else ())
-    return np.column_stack([next(values) if isinstance(c, list) else c for c in columns])
-
-
-def _arrays(table: Table, column: int, size: int) -> Real:
-    rows = []
-    for line, row in table.rows:
-        try:
-            rows.append(np.array(json.loads(row[column]), float).reshape(size))
-        except ValueError, TypeError, IndexError, RecursionError:
-            raise InputError(
-                f"{table.path}, line {line}: {table.header[column]} needs {size} numbers, "
-                'written as "[1, 2, …]".'
-            ) from None
-    return np.array(rows)

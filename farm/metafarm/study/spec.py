@@ -20,11 +20,12 @@ from metafarm.scene.cell import Order, Polarization
 from metafarm.solvers.settings import Overrides
 from metafarm.strict import Spec
 from metafarm.study.expressions import RESERVED
-from metafarm.tables import NANOMETRES, NANOMETRES_TIMES_GHZ
+from metafarm.units import NANOMETRES, NANOMETRES_TIMES_GHZ
 
 MAX_WAVELENGTHS = 10_000
 MAX_SITES = 200  # along each side of a macrocell
 Unit = Literal["nm", "um", "mm"]
+SpectralUnit = Literal[Unit, "m", "angstrom", "Hz", "GHz", "THz", "eV", "cm-1"]
 
 
 def _as_text(value: Any) -> str:
@@ -43,6 +44,7 @@ class Parameter(Spec):
     step: PositiveFloat | None = None
     values: tuple[float, ...] | None = Field(None, min_length=1)
     shape: tuple[Sites, Sites] | None = None
+    dimension: Literal["length", "angle", "number"] | None = None
 
     @model_validator(mode="after")
     def _is_range_or_list(self) -> Self:
@@ -71,7 +73,7 @@ class Parameter(Spec):
 class MaterialSpec(Spec):
     library: str | None = None
     file: str | None = None
-    unit: Unit | None = None  # of the file's wavelengths, where its header does not say
+    unit: SpectralUnit | None = None  # of the file's first column, where its header does not say
     n: PositiveFloat | None = None
     k: NonNegativeFloat | None = None
     permittivity: float | None = None

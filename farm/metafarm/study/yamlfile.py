@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from metafarm.errors import StudyError
-from metafarm.tables import read_text
+from metafarm.text import read_lines
 
 MAX_BYTES, MAX_DEPTH, MAX_NODES = 1 << 20, 20, 100_000
 
@@ -56,7 +56,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def read_yaml(path: Path) -> Any:
-    text = read_text(path, MAX_BYTES)
+    text = "".join(read_lines(path, MAX_BYTES))
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

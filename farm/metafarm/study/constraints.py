@@ -1,0 +1,88 @@
+"""Tests a study's constraints on many points at once, with NumPy."""
+
+import ast
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from metafarm.arrays import Flags, Real
+from metafarm.study.expressions import FUNCTIONS, parse
+
+if TYPE_CHECKING:
+    from metafarm.study.space import Space
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
+    **{ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.Pow: np.power},
+    **{ast.UAdd: np.positive, ast.USub: np.negative, ast.Not: np.logical_not},
+    **{ast.Eq: np.equal, ast.NotEq: np.not_equal, ast.Lt: np.less, ast.LtE: np.less_equal},
+    **{ast.Gt: np.greater, ast.GtE: np.greater_equal},
+}
+_UFUNCS = {name: getattr(np, name) for name in FUNCTIONS} | {
+    "min": np.minimum,
+    "max": np.maximum,
+    "round": np.rint,
+}
+
+
+def feasible(space: Space, points: Real) -> Flags:
+    """Return whether each row of [point, parameter] values meets all of the space's constraints."""
+    columns = {"pi": np.pi} | {name: points[:, at] for name, at in space.slices.items()}
+    met, unsure = np.ones(len(points), bool), np.zeros(len(points), bool)
+    for constraint in space.constraints:
+        try:
+            with np.errstate(all="ignore"):
+                values = _evaluate(parse(constraint), columns) + np.zeros((len(points), 1))
+        except ValueError, OverflowError:
+            values = np.full((len(points), 1), np.nan)
+        unsure |= met & np.isnan(values).any(axis=1)
+        met &= values.all(axis=1)
+    # The ordinary evaluator decides the rest, and explains an error such as a division by zero.
+    for row in np.flatnonzero(unsure):
+        met[row] = space.broken_constraint(points[row]) is None
+    return met
+
+
+def _evaluate(node: ast.expr, columns: Mapping[str, Any]) -> Any:
+    """An expression's value as [point, site], with NaN wherever NumPy cannot give it."""
+
+    def value(child: ast.expr) -> Any:
+        return _evaluate(child, columns)
+
+    match node:
+        case ast.Constant(int() | float() as number):
+            return float(number)
+        case ast.Name(name):
+            return columns.get(name, np.nan)
+        case ast.UnaryOp(operator, operand):
+            return _apply(_OPERATORS[type(operator)], value(operand))
+        case ast.BinOp(left, operator, right):
+            return _apply(_OPERATORS[type(operator)], value(left), value(right))
+        case ast.Compare(left, operators, others):
+            sides = [value(left), *map(value, others)]
+            tests = [
+                _apply(_OPERATORS[type(o)], *sides[at : at + 2]) for at, o in enumerate(operators)
+            ]
+            return reduce(lambda a, b: _choose(a, b, a), tests)
+        case ast.BoolOp(ast.And(), parts):
+            return reduce(lambda a, b: _choose(a, b, a), map(value, parts))
+        case ast.BoolOp(ast.Or(), parts):
+            return reduce(lambda a, b: _choose(a, a, b), map(value, parts))
+        case ast.IfExp(test, body, otherwise):
+            return _choose(value(test), value(body), value(otherwise))
+        case ast.Call(ast.Name("min" | "max" | "hypot" as name), parts) if len(parts) > 1:
+            return reduce(lambda a, b: _apply(_UFUNCS[name], a, b), map(value, parts))
+        case ast.Call(ast.Name(name), parts) if name in _UFUNCS and len(parts) == _UFUNCS[name].nin:
+            return _apply(_UFUNCS[name], *map(value, parts))
+    return np.nan
+
+
+def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
+    result = np.asarray(function(*arguments), float)
+    return np.where(reduce(np.logical_and, map(np.isfinite, (result, *arguments))), result, np.nan)
+
+
+def _choose(test: Any, if_true: Any, if_false: Any) -> Any:
+    return np.where(np.isnan(test), np.nan, np.where(test, if_true, if_false))
