@@ -8,9 +8,9 @@ import numpy as np
 
 from metafarm.errors import InputError
 from metafarm.plots import png
-from metafarm.storage import Folder, Location
+from metafarm.storage import Folder, Location, as_json
 from metafarm.study import Study
-from metafarm_training.evaluation import examine, unseen
+from metafarm_training.evaluation import examine, require_room, unseen
 from metafarm_training.loading import load_model
 from metafarm_training.recipe import ADAPTIVE, Recipe, family, load_recipe
 from metafarm_training.report import figures
@@ -55,7 +55,10 @@ def compare(
     places = {name: "-".join(Path(name).with_suffix("").parts[-2:]) for name in chosen}
     if not chosen or len(set(places.values())) < len(places):
         raise InputError("Give one or more recipes, each with a name of its own.")
-    if not folder.has(COMPARISON):
+    for recipe in chosen.values():
+        require_room(len(held), held.study.keeping(recipe.outputs))
+    folder.require_own(COMPARISON, "losses.png")
+    if not folder.has(COMPARISON):  # the mark lets an interrupted comparison continue
         folder.require_empty("a comparison")
         folder.write_json(COMPARISON, {"format_version": FORMAT_VERSION})
     shared = _shared_output(chosen, examples.study, output)
@@ -91,8 +94,8 @@ def compare(
         "runs": runs,
         "table": _table(runs),
     }
-    folder.write_json(COMPARISON, result)
-    folder.write("losses.png", png(figures.losses({name: histories[name] for name in chosen})))
+    losses = png(figures.losses({name: histories[name] for name in chosen}))
+    folder.commit({"losses.png": losses, COMPARISON: as_json(result)})
     return result
 
 

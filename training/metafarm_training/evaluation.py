@@ -9,7 +9,8 @@ from metafarm.dataset.schema import encode, parameter_columns
 from metafarm.errors import InputError
 from metafarm.plots import png
 from metafarm.solvers import solver_names
-from metafarm.storage import Folder, Location
+from metafarm.storage import Folder, Location, as_json
+from metafarm.study import Study
 from metafarm_training.data import Examples
 from metafarm_training.design.checks import simulate_again
 from metafarm_training.findings import (
@@ -25,7 +26,10 @@ from metafarm_training.stored import Model
 from metafarm_training.training import Datasets, open_examples
 
 FORMAT_VERSION = 1
-EVALUATION = "evaluation.json"
+EVALUATION, ERRORS = "evaluation.json", "errors.parquet"
+PICTURES = ("histograms.png", "worst.png", "uncertainty.png")
+MAX_VALUES = 50_000_000  # test rows times each row's values, which are all held in memory
+BYTES_PER_VALUE = 40
 
 
 def evaluate(
@@ -53,9 +57,10 @@ def evaluate(
     everything = open_examples(test)
     examples = unseen(loaded, everything)
     folder = Folder.at(out) if out else None
-    if folder and not folder.has(EVALUATION):
-        folder.require_empty("an evaluation")
-        folder.write_json(EVALUATION, {"format_version": FORMAT_VERSION})
+    if folder:
+        folder.require_own(EVALUATION, ERRORS)
+        if not folder.has(EVALUATION):
+            folder.require_empty("an evaluation", besides=["checks"])
     with tempfile.TemporaryDirectory() as scratch:
         simulate = simulator(
             examples, folder or Folder.at(scratch), address, loaded.provenance["job"]
@@ -79,15 +84,16 @@ def evaluate(
         ],
     }
     if folder:
-        folder.write_json(EVALUATION, result)
         columns = parameter_columns(loaded.study.space, examples.points) | findings.rows
-        folder.write("errors.parquet", encode(pa.table(columns)))
-        for name, draw in findings.pictures.items():
-            folder.write(f"{name}.png", png(draw()))
+        with folder.replacing(stale=PICTURES) as files:
+            files[ERRORS] = encode(pa.table(columns))
+            files |= {f"{name}.png": png(draw()) for name, draw in findings.pictures.items()}
+            files[EVALUATION] = as_json(result)
     return result
 
 
 def unseen(model: Model, test: Examples) -> Examples:
+    """Return the test rows that the model has not learnt from, with the columns that it has."""
     model.require_study(test.study)
     test = test.keeping(list(model.study.outputs))
     fresh = test.take(~model.has_seen(test.points))
@@ -96,7 +102,18 @@ def unseen(model: Model, test: Examples) -> Examples:
             f"Of {len(test)} usable test rows, none is new to the model. Simulate fresh points, "
             "with `--samples 200 --sampler lhs --seed 1`."
         )
+    require_room(len(fresh), fresh.study)
     return fresh
+
+
+def require_room(rows: int, study: Study) -> None:
+    """Refuse a test set that would take too much memory, before any of its spectra are read."""
+    if rows * study.output_count > MAX_VALUES:
+        raise InputError(
+            f"{rows:,} test rows of {study.output_count:,} values each would take about "
+            f"{rows * study.output_count * BYTES_PER_VALUE / 1e9:,.1f} GB. Test on at most "
+            f"{MAX_VALUES // study.output_count:,} rows."
+        )
 
 
 def examine(

@@ -1,14 +1,18 @@
 """How far a surrogate's spectra are from the truth."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-from scipy.stats import spearmanr
 
 from metafarm.arrays import Real
 from metafarm.resonances import find_resonances
 from metafarm.study import Study
 from metafarm.study.outputs import POWERS
-from metafarm_training.data import Examples
-from metafarm_training.surrogate import NINETY_PERCENT, Surrogate
+from metafarm_training.intervals import NINETY_PERCENT
+
+if TYPE_CHECKING:  # `band_weights` is used where torch is not needed
+    from metafarm_training.data import Examples
+    from metafarm_training.surrogate import Surrogate
 
 RESOLVED = 50  # wavelengths, below which no line is looked for
 ROUNDING = 1e-7
@@ -36,6 +40,8 @@ def measure(study: Study, name: str, truth: Real, mean: Real, std: Real) -> dict
 
     `rank_correlation` is between the rows' stated and real errors.
     """
+    from scipy.stats import spearmanr  # slow to import
+
     error, wavelengths = mean - truth, np.array(study.light.wavelengths)
     found = {
         "mse": np.mean(error**2),
