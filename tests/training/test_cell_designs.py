@@ -9,7 +9,8 @@ import metafarm
 from helpers import film_study
 from metafarm import load_study, solve
 from metafarm.errors import InputError
-from metafarm_training.design.objectives import Broadband, read_target
+from metafarm.targets import read_target
+from metafarm_training.design.objectives import Broadband
 
 pytestmark = pytest.mark.usefixtures("no_ray")
 FILM = load_study(film_study())  # 900 to 1,300 nm, in steps of 50
@@ -46,7 +47,7 @@ def test_a_target_is_read_as_people_save_it(text, tmp_path):
     [
         ("wavelength,R\n1.0,0.2\n1.2,0.7\n", "State its unit"),
         ("wavelength,R\n1000,20\n1200,70\n", "per cent"),
-        ("wavelength,R,T\n1000,0.2,0.8\n", "one named reflectance_x"),
+        ("wavelength,one,two\n1000,0.2,0.8\n", "one named reflectance_x"),
         ("wavelength,transmittance\n1000,0.2\n1200,0.7\n", "one named reflectance_x"),
         ("frequency,R\n300,0.2\n", r"frequency \(GHz\)"),
         ("wavelength,R\n1000,0.2\n1000,0.3\n", "two values"),

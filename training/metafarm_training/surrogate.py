@@ -12,7 +12,7 @@ from torch import Tensor
 
 from metafarm.arrays import Real
 from metafarm.dataset.schema import list_column, parameter_columns
-from metafarm.points import Points, read_points
+from metafarm.points import Points, points_in_parts
 from metafarm.study.sampling import sample
 from metafarm.study.twin_checks import holds_at
 from metafarm.study.twins import Twin
@@ -142,18 +142,22 @@ class Surrogate(Model):
         return pa.concat_tables(self.predict_in_parts(points, extrapolate=extrapolate))
 
     def predict_in_parts(self, points: Points, *, extrapolate: bool = False) -> Iterator[pa.Table]:
-        values, ids = read_points(self.study, points)
-        if not extrapolate:
-            remedy = "The model has not seen such structures; pass --extrapolate to ask anyway."
-            self.study.space.check(values, remedy, self.bounds)
-        rows = max(1, min(8192, CHUNK_VALUES // self.study.output_count))
-        for start in range(0, max(1, len(values)), rows):
-            part = values[start : start + rows]
-            columns = {} if ids is None else {"id": ids[start : start + rows]}
-            columns |= parameter_columns(self.study.space, part)
-            means, stds = map(self.study.split, self.evaluate(part))
-            ends = [interval(self.study, name, means[name], stds[name]) for name in means]
-            kinds = (means.values(), stds.values(), *zip(*ends, strict=True))
-            for suffix, arrays in zip(("", "_std", "_low", "_high"), kinds, strict=True):
-                columns |= {n + suffix: list_column(a) for n, a in zip(means, arrays, strict=True)}
-            yield pa.table(columns)
+        """As `predict`, a few thousand rows at a time, so that memory does not grow with them."""
+        remedy = "The model has not seen such structures; pass --extrapolate to ask anyway."
+        rows, first = max(1, min(8192, CHUNK_VALUES // self.study.output_count)), 1
+        for values, ids in points_in_parts(self.study, points):
+            if not extrapolate:
+                self.study.space.check(values, remedy, self.bounds, first)
+            first += len(values)
+            for start in range(0, max(1, len(values)), rows):
+                named = {} if ids is None else {"id": ids[start : start + rows]}
+                yield pa.table(named | self._columns(values[start : start + rows]))
+
+    def _columns(self, points: Real) -> dict[str, pa.Array]:
+        columns = parameter_columns(self.study.space, points)
+        means, stds = map(self.study.split, self.evaluate(points))
+        ends = [interval(self.study, name, means[name], stds[name]) for name in means]
+        kinds = (means.values(), stds.values(), *zip(*ends, strict=True))
+        for suffix, arrays in zip(("", "_std", "_low", "_high"), kinds, strict=True):
+            columns |= {n + suffix: list_column(a) for n, a in zip(means, arrays, strict=True)}
+        return columns

@@ -20,9 +20,9 @@ from metafarm.cli.common import (
 from metafarm.cli.progress import progress_bar
 
 PICTURE = "An image file, bright where light should be; or text:ABC for those letters."
-DiametersOption = Annotated[str, typer.Option(help="A model of macrocell-diameter, or its like.")]
+DiametersOption = Annotated[str, typer.Option(help="A model of a study like macrocell-diameter.")]
 PositionsOption = Annotated[
-    str, typer.Option(help="A model of macrocell-position, or `none` to keep the pillars centred.")
+    str, typer.Option(help="A model like macrocell-position, or `none` to keep pillars centred.")
 ]
 IterationsOption = Annotated[
     int | None, typer.Option(min=1, help="Of each stage. Default: 100, or fewer on large arrays.")
@@ -35,7 +35,7 @@ ErrorsOption = Annotated[
 CheckOption = Annotated[
     bool | None, typer.Option(help="Simulate the whole device. Default: if it is small.")
 ]
-DIAMETERS, POSITIONS = (f"gallery/macrocell-{name}/model" for name in ("diameter", "position"))
+BUILT_IN = "built-in"
 
 
 def _device(function: Callable[..., Any], **options: Any) -> None:
@@ -54,8 +54,8 @@ def _device(function: Callable[..., Any], **options: Any) -> None:
 def hologram(
     image: Annotated[str, typer.Argument(help=PICTURE)],
     out: OutOption = "hologram",
-    diameters: DiametersOption = DIAMETERS,
-    positions: PositionsOption = POSITIONS,
+    diameters: DiametersOption = BUILT_IN,
+    positions: PositionsOption = BUILT_IN,
     size: Annotated[int, typer.Option(help="Pillars on a side.")] = 100,
     field_of_view: Annotated[float, typer.Option(help="Degrees across the image.")] = 90,
     iterations: IterationsOption = None,
@@ -74,8 +74,8 @@ def hologram(
 @design.command()
 def deflector(
     out: OutOption = "deflector",
-    diameters: DiametersOption = DIAMETERS,
-    positions: PositionsOption = POSITIONS,
+    diameters: DiametersOption = BUILT_IN,
+    positions: PositionsOption = BUILT_IN,
     sites: Annotated[int, typer.Option(help="Pillars in one period.")] = 4,
     iterations: IterationsOption = None,
     position_step: StepOption = None,

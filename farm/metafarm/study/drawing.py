@@ -1,6 +1,6 @@
 """Builds the scene of one point from the study file's cell."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from shapely import Geometry, Polygon
 from metafarm.arrays import Pair, Real
 from metafarm.errors import StudyError
 from metafarm.scene import Layer, Light, Macrocell, Medium, Scene, paint
-from metafarm.scene.regions import moved
+from metafarm.scene.regions import Region, moved
 from metafarm.scene.shapes import Shape
 from metafarm.study.expressions import Evaluator
 from metafarm.study.messages import explain, suggestion
@@ -19,6 +19,8 @@ from metafarm.study.space import Space
 from metafarm.study.spec import CellSpec
 
 _SHAPE: TypeAdapter[Shape] = TypeAdapter(Shape)
+# Turns a layer's shapes, its fill and the period into the area of each material.
+Painter = Callable[[list[tuple[Geometry, Medium]], Medium, Pair], tuple[Region, ...]]
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Drawing:
     media: Mapping[str, Medium]
     masks: Mapping[str, Geometry]  # by file name, on the unit square
 
-    def scene(self, point: Real) -> Scene:
+    def scene(self, point: Real, painter: Painter = paint) -> Scene:
         cell = self.cell
         nx, ny = cell.array.shape if cell.array else (1, 1)
         sites = [Evaluator(values) for values in self.space.sites(point, nx * ny)]
@@ -62,7 +64,7 @@ class Drawing:
                     if not outline.is_empty:
                         anchors.append((center[0] + x, center[1] + y))
             thickness = _length(shared, layer.thickness, f"{key}.thickness", zero=True)
-            layers.append(Layer(thickness, fill, paint(coats, fill, period)))
+            layers.append(Layer(thickness, fill, painter(coats, fill, period)))
         macrocell = Macrocell(cell.array.shape, cell.array.readout) if cell.array else None
         return Scene(period, below, above, tuple(layers), self.light, macrocell, tuple(anchors))
 

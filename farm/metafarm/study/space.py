@@ -10,6 +10,7 @@ import numpy as np
 
 from metafarm.arrays import Flags, Real
 from metafarm.errors import InputError
+from metafarm.study.constraints import feasible
 from metafarm.study.expressions import Evaluator
 from metafarm.study.spec import Parameter
 
@@ -97,10 +98,13 @@ class Space:
     def feasible(self, points: Real) -> Flags:
         if not self.constraints:
             return np.ones(len(points), bool)
-        return np.array([self.broken_constraint(point) is None for point in points], bool)
+        return feasible(self, points)
 
-    def check(self, points: Real, remedy: str, bounds: Real | None = None) -> None:
-        """Refuse points that lie outside `bounds`, which default to the study's ranges."""
+    def check(self, points: Real, remedy: str, bounds: Real | None = None, first: int = 1) -> None:
+        """Refuse points that lie outside `bounds`, which default to the study's ranges.
+
+        The message ends with `remedy`, and counts the points from `first`.
+        """
         low, high = self.bounds if bounds is None else bounds
         points = self.rounded(points)
         outside = (points < self.rounded(low)) | (points > self.rounded(high))
@@ -115,11 +119,11 @@ class Space:
                 row, column = np.argwhere(wrong)[0]
                 value = points[row, at][column]
                 raise InputError(
-                    f"Point {row + 1} has {name} = {value:g}, outside {allowed}. {remedy}"
+                    f"Point {row + first} has {name} = {value:g}, outside {allowed}. {remedy}"
                 )
         for row in np.flatnonzero(~self.feasible(points))[:1]:
             raise InputError(
-                f"Point {row + 1} ({self.describe(points[row])}) breaks the constraint "
+                f"Point {row + first} ({self.describe(points[row])}) breaks the constraint "
                 f"{self.broken_constraint(points[row])!r}. {remedy}"
             )
 

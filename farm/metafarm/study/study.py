@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from metafarm.arrays import Flags, Real
 from metafarm.errors import InputError
 from metafarm.scene import AIR, PEC, Envelope, Light, Scene
+from metafarm.scene.regions import Region
 from metafarm.scene.shapes import mask_outline
 from metafarm.solvers.settings import Accuracy, Settings
 from metafarm.study.drawing import Drawing
@@ -21,6 +22,7 @@ from metafarm.study.messages import explain
 from metafarm.study.outputs import Output, select_outputs
 from metafarm.study.space import Space
 from metafarm.study.spec import StudySpec
+from metafarm.study.whole_shapes import paint_whole
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,10 @@ class Study:
             along_x, along_y = np.logical_and(envelope.uniform, scene.envelope.uniform).tolist()
             envelope = replace(envelope, uniform=(along_x, along_y))
         return replace(scene, shared_envelope=envelope)
+
+    def whole_shapes(self, point: Real) -> list[tuple[Region, ...]]:
+        """Each layer's regions, with the shapes that cross the cell's edge left in one piece."""
+        return [layer.regions for layer in self._drawing.scene(point, paint_whole).layers]
 
     def settings(self, accuracy: Accuracy = "standard") -> Settings:
         return Settings(accuracy=accuracy, **self.spec.solver.model_dump())

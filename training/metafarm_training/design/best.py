@@ -11,22 +11,24 @@ import numpy as np
 from metafarm.errors import InputError, SetupError
 from metafarm.locks import exclusive
 from metafarm.plots import png
+from metafarm.simulation import choose_solver
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder, Location, as_json
 from metafarm.study import Study
 from metafarm.study.messages import suggestion
+from metafarm.targets import read_target
 from metafarm_training.active.record import RECORD
-from metafarm_training.design.checks import DESIGN, DESIGN_VERSION, simulate_again
+from metafarm_training.design.checks import DESIGN, DESIGN_VERSION, check
 from metafarm_training.design.objectives import (
     Broadband,
     Line,
     Measure,
     Objective,
     Target,
-    read_target,
     spectrum_named,
 )
 from metafarm_training.design.screening import screen
+from metafarm_training.design.subject import reported
 from metafarm_training.loading import load_surrogate
 from metafarm_training.metrics import band_weights
 from metafarm_training.report import figures
@@ -106,12 +108,13 @@ def _design(
     objective = make(study, output)
     point = screen(surrogate, objective)
     mean, std = (study.split(array[0])[output] for array in surrogate.evaluate(point[None]))
-    curves, skipped = {"surrogate": mean}, {}
+    curves, skipped, problems = {"surrogate": mean}, {}, {}
     with exclusive(folder):
         for name in solvers or ("yee", "meep"):
             try:
-                checked = simulate_again(study, point[None], folder, name, accuracy, address)
-                curves[name] = checked[output][0]
+                spec = choose_solver(study, name, accuracy, address)
+                checked = check(study, point[None], folder, spec, address)
+                curves[name], problems[name] = checked.outputs[output][0], checked.problems[0]
             except SetupError as error:
                 if solvers or name == "yee":
                     raise
@@ -128,6 +131,7 @@ def _design(
             "figures": {name: objective.figures(curve) for name, curve in curves.items()},
             "means": {name: float(curve @ band_weights(study)) for name, curve in curves.items()},
             "skipped": skipped,
+            "problems": reported(problems),
             "curves": {name: curve.tolist() for name, curve in curves.items()},
             "std": std.tolist(),
             "target": None

@@ -1,18 +1,67 @@
-"""Simulates designed structures. Each check is a dataset of its own, so it is paid for once."""
+"""Simulates designed structures. The rows are kept as datasets, so each is paid for once."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
 
 from metafarm.arrays import Real
 from metafarm.dataset import open_dataset
-from metafarm.dataset.schema import matrix
+from metafarm.dataset.schema import METADATA, Header, digest, matrix
 from metafarm.errors import SolverError
 from metafarm.generate import find_rows, generate
 from metafarm.jobs import Executor, in_process, typical_scene
 from metafarm.simulation import choose_solver, on_fleet
+from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder
 from metafarm.study import Study
+from metafarm.study.outputs import POWERS
 
 DESIGN, DESIGN_VERSION = "design.json", 1
 RAY_SECONDS = 15  # yee does less work than this sooner than Ray starts and shares it out
+ENERGY_SLACK = 0.005  # of the incident power; a row that gains or loses more is reported
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Simulated structures, with all that casts doubt on them.
+
+    Attributes:
+        outputs: Each output as [point, value].
+        statuses: Each point's status, which is `ok` if the solver vouches for it.
+        problems: For each point, a sentence on why it cannot be trusted, or an empty one.
+    """
+
+    outputs: dict[str, Real]
+    statuses: list[str]
+    problems: list[str]
+
+
+def check(
+    study: Study,
+    points: Real,
+    folder: Folder,
+    spec: SolverSpec,
+    address: str | None = None,
+    label: str | None = None,
+    executor: Executor | None = None,
+) -> Checked:
+    """Simulate the [point, parameter] points. The rows are kept under `folder/checks/`."""
+    name = "-".join(filter(None, (label, spec.name, spec.settings.accuracy)))
+    place = place_for(folder / "checks" / name, Header(study, spec, spec.kind.revision))
+    if spec.name == "yee" and not (executor or address):
+        seconds = len(points) * spec.kind.estimate(typical_scene(study), spec.settings).seconds
+        executor = in_process if seconds < RAY_SECONDS else None
+    progress = generate(study, spec, points, place, executor or on_fleet(address=address))
+    if progress.failed:
+        raise SolverError(f"{spec.name} could not check the design: {progress.last_failure}")
+    checks = open_dataset(place)
+    table = checks.table().take(find_rows(study.space.rounded(points), checks.points()))
+    outputs = {name: matrix(table[name]) for name in study.outputs}
+    statuses = table["status"].to_pylist()
+    errors = np.maximum(table["energy_error"].to_numpy(), _beyond_passive(study, outputs))
+    return Checked(outputs, statuses, [*map(_problem, statuses, errors, strict=True)])
 
 
 def simulate_again(
@@ -25,16 +74,38 @@ def simulate_again(
     label: str | None = None,
     executor: Executor | None = None,
 ) -> dict[str, Real]:
-    """Each output as [point, value]. The rows are kept in `folder/checks/`."""
+    """Each output as [point, value], for work that builds on them. Every row must be `ok`."""
     spec = choose_solver(study, solver, accuracy, address)
-    place = folder / "checks" / "-".join(filter(None, (label, solver, accuracy)))
-    if solver == "yee" and not (executor or address):
-        seconds = len(points) * spec.kind.estimate(typical_scene(study), spec.settings).seconds
-        executor = in_process if seconds < RAY_SECONDS else None
-    progress = generate(study, spec, points, place, executor or on_fleet(address=address))
-    if progress.failed or progress.unconverged:
-        cause = progress.last_failure or "its run did not settle"
-        raise SolverError(f"{solver} could not check the design: {cause}")
-    checks = open_dataset(place)
-    table = checks.table().take(find_rows(study.space.rounded(points), checks.points()))
-    return {name: matrix(table[name]) for name in study.outputs}
+    found = check(study, points, folder, spec, address, label, executor)
+    for point, status, problem in zip(points, found.statuses, found.problems, strict=True):
+        if status != "ok":
+            raise SolverError(
+                f"{solver} could not check the design at {study.space.describe(point)}: {problem} "
+                "Try a finer --accuracy, or raise solver.max_periods in the study."
+            )
+    return found.outputs
+
+
+def place_for(wanted: Folder, header: Header) -> Folder:
+    """`wanted`, or a folder beside it if that holds rows of another study or solver revision."""
+    identity = header.identity()
+    if not wanted.has(METADATA) or open_dataset(wanted).header.identity() == identity:
+        return wanted
+    return Folder(f"{wanted.uri}-{digest(json.dumps(identity, sort_keys=True).encode())[:8]}")
+
+
+def _beyond_passive(study: Study, outputs: dict[str, Real]) -> Real:
+    """How far each point's powers leave 0 to 1, or R + T exceeds 1, at any wavelength."""
+    powers = [outputs[n] for n, output in study.outputs.items() if output.quantity in POWERS]
+    for source in study.light.polarizations:
+        both = [outputs.get(f"{power}_{source}") for power in ("transmittance", "reflectance")]
+        powers += [] if any(values is None for values in both) else [np.sum(both, axis=0)]
+    excesses = [np.maximum(-values, values - 1).max(axis=1) for values in powers]
+    return np.max(excesses, axis=0, initial=0)
+
+
+def _problem(status: str, energy_error: float) -> str:
+    found = [] if status == "ok" else [f"Its status is {status}."]
+    if not energy_error <= ENERGY_SLACK:
+        found.append(f"It breaks energy conservation by {energy_error:.3f} of the incident power.")
+    return " ".join(found)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -12,8 +11,6 @@ from metafarm.errors import InputError
 from metafarm.resonances import Resonance, find_resonances
 from metafarm.study import Study
 from metafarm.study.messages import suggestion
-from metafarm.study.outputs import POWERS
-from metafarm.tables import read_table, to_wavelengths
 from metafarm_training.metrics import band_weights
 
 Measure = Literal["mean", "coverage", "bandwidth"]
@@ -152,49 +149,3 @@ def spectrum_named(study: Study, output: str | None) -> str:
     if (output := output or study.main_output) not in spectra:
         raise InputError(f"There is no spectrum {output!r}. {suggestion(output, spectra)}")
     return output
-
-
-def read_target(path: Path, study: Study, output: str) -> Real:
-    """A table of wavelength, or frequency in GHz, and value, at the study's wavelengths."""
-    table, unit = read_table(path), study.spec.unit
-    by_wavelength, by_frequency = table.find("wavelength", "lambda", "λ"), table.find("frequency")
-    x_at = by_wavelength if by_wavelength is not None else by_frequency or 0
-    width = len(table.header or table.rows[0][1])
-    y_at = table.find(output, study.outputs[output].quantity, "target")
-    # A column that is named for another power must not be taken for this one.
-    other = any(title.casefold().startswith(POWERS) for title in table.header)
-    if (y_at is None and (width != 2 or other)) or (
-        table.header and by_wavelength is by_frequency is None
-    ):
-        raise InputError(
-            f"{path} needs a column named wavelength or frequency, and one named {output}; "
-            f"its header names {', '.join(table.header) or 'nothing'}."
-        )
-    y_at = 1 - x_at if y_at is None else y_at
-    x, y = table.numbers([x_at, y_at]).T
-    stated = table.unit(x_at)
-    if (
-        not stated
-        and by_wavelength is None
-        and (by_frequency is not None or study.spec.light.frequencies_ghz)
-    ):
-        raise InputError(f"{path}: head the first column `frequency (GHz)`, or `wavelength`.")
-    x = to_wavelengths(path, x, stated or unit, unit)
-    y = y / 100 if table.unit(y_at) == "%" else y
-    lowest = 0 if study.outputs[output].quantity in POWERS else -1
-    if y.min() < lowest - 0.05 or y.max() > 1.05:
-        raise InputError(
-            f"{path} runs from {y.min():g} to {y.max():g}, but {output} lies between {lowest} and "
-            "1. If these are per cent, put (%) in the header."
-        )
-    if len(np.unique(x)) < len(np.unique(np.column_stack([x, y]), axis=0)):
-        raise InputError(f"{path} gives two values for one wavelength. Keep one.")
-    band = np.array(study.light.wavelengths)
-    inside = (band >= x.min() * (1 - 1e-9)) & (band <= x.max() * (1 + 1e-9))
-    if not inside.any():
-        raise InputError(
-            f"{path} covers {x.min():g} to {x.max():g} {unit}, which holds none of the study's "
-            f"wavelengths, {band.min():g} to {band.max():g}. State its unit in the header, as in "
-            "`wavelength (um)`."
-        )
-    return np.where(inside, np.interp(band, np.sort(x), y[x.argsort()]), np.nan)

@@ -1,100 +1,23 @@
 """What one structure does when it is made wrongly, lit at an angle, or left incomplete."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from os import PathLike
-from typing import Any, TypedDict, Unpack
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
 
-from metafarm.arrays import Real
 from metafarm.errors import InputError
 from metafarm.plots import field_figure, png
 from metafarm.simulation import StudySource
-from metafarm.single import Values, field_maps, point_at
+from metafarm.single import field_maps
 from metafarm.solvers.maps import Cut
-from metafarm.solvers.settings import Accuracy
-from metafarm.storage import Folder, Location, as_json
-from metafarm.study import Study, load_study
-from metafarm.study.messages import suggestion
-from metafarm.tables import NANOMETRES
-from metafarm_training.design.checks import DESIGN, DESIGN_VERSION, simulate_again
-from metafarm_training.design.objectives import Broadband, spectrum_named
-from metafarm_training.report import figures
+from metafarm.study.outputs import AXES
+from metafarm_training.design.rechecks import ALLOWED, in_light, recheck
+from metafarm_training.design.subject import Options, Subject
+from metafarm_training.design.tolerances import faulty_copies
 
-MOST_CUTS, DEFAULT_ERROR_NM = 4, 10
+MOST_CUTS = 4
 ANGLES = (0, 10, 20, 30, 40, 50)
-
-
-class Options(TypedDict, total=False):
-    """
-    Attributes:
-        at: The parameters. A design's folder supplies those that are left out.
-        out: By default the design's folder.
-    """
-
-    at: Values
-    out: Location | None
-    output: str | None
-    solver: str
-    accuracy: Accuracy
-    address: str | None
-
-
-@dataclass(frozen=True)
-class _Subject:
-    study: Study
-    point: Real
-    folder: Folder
-    output: str
-    solver: str
-    accuracy: Accuracy
-    address: str | None
-
-    @staticmethod
-    def of(
-        source: StudySource,
-        at: Values = None,
-        out: Location | None = None,
-        output: str | None = None,
-        solver: str = "yee",
-        accuracy: Accuracy = "standard",
-        address: str | None = None,
-    ) -> _Subject:
-        if isinstance(source, str | PathLike) and _is_design(source):
-            design = Folder.at(source).read_json(DESIGN, DESIGN_VERSION)
-            study, out = Study.from_json(design["study"]), out or source
-            at, output = design["parameters"] | dict(at or {}), output or design["output"]
-        else:
-            study = load_study(source)
-        if not out:
-            raise InputError("Say where the results go with --out.")
-        point, output = point_at(study, at), spectrum_named(study, output)
-        return _Subject(study, point, Folder.at(out), output, solver, accuracy, address)
-
-    def simulate(self, study: Study, points: Real, label: str | None) -> dict[str, Real]:
-        where = (self.folder, self.solver, self.accuracy, self.address, label)
-        return simulate_again(study, points, *where)
-
-    def write(self, name: str, study: Study, curves: Mapping[str, Real]) -> dict[str, Any]:
-        objective = Broadband(study, self.output)
-        result = {
-            "format_version": DESIGN_VERSION,
-            "output": self.output,
-            "solver": self.solver,
-            "accuracy": self.accuracy,
-            "parameters": study.space.named(self.point),
-            "wavelengths": study.light.wavelengths,
-            "figures": {case: objective.figures(curve) for case, curve in curves.items()},
-            "curves": {case: curve.tolist() for case, curve in curves.items()},
-        }
-        picture = png(figures.sweep(study, self.output, curves))
-        self.folder.commit({f"{name}.png": picture, f"{name}.json": as_json(result)})
-        return result
-
-
-def _is_design(source: str | PathLike[str]) -> bool:
-    return not str(source).endswith((".yaml", ".yml")) and Folder.at(source).has(DESIGN)
 
 
 def sweep_tolerance(
@@ -103,40 +26,28 @@ def sweep_tolerance(
     parameters: Sequence[str] | None = None,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """Move some parameters together by ±`error` and by half of it, and then each one alone.
+    """Simulate a structure with some parameters off by ±`error`, together and one by one.
 
-    By default they are the lateral sizes: those that change an outline's area. They may leave
-    their ranges.
+    Together they are also moved by half of it. They may leave their ranges.
+
+    Args:
+        source: A design's folder, or a study whose parameters `at` gives.
+        error: In the study's unit, and by default 10 nm. A plain number, such as a fill factor,
+            moves as far as changes its size by this much. For angles it is in their own unit.
+        parameters: By default the lateral sizes, which are those that change an outline's area.
+        options: See `Options`.
+
+    Returns:
+        The content of `tolerance.json`.
     """
-    subject = _Subject.of(source, **options)
-    study, space = subject.study, subject.study.space
-    if error is None and study.spec.unit == "mm":
-        raise InputError("Say how far the sizes may be off, in mm, with --error.")
-    error = error or DEFAULT_ERROR_NM / NANOMETRES[study.spec.unit]
-
-    def moved(names: Sequence[str], change: float) -> Real:
-        point = subject.point.copy()
-        for name in names:
-            point[space.slices[name]] += change
-        return point
-
-    def areas(point: Real) -> list[float]:
-        return [region.outline.area for region in study.scene(point).regions]
-
-    def is_size(name: str) -> bool:
-        return not np.allclose(areas(moved([name], error / 100)), areas(subject.point), 1e-8, 0)
-
-    for name in set(parameters or ()) - set(space.parameters):
-        raise InputError(f"{name!r} is not a parameter. {suggestion(name, space.parameters)}")
-    names = parameters or [n for n, p in space.parameters.items() if not p.values and is_size(n)]
-    if not names:
-        raise study.refusal("no parameter is a lateral size. Name some with --parameter")
-    cases = {"as designed": subject.point}
-    cases |= {f"all {c:+g}": moved(names, c) for c in error * np.array([-1, -0.5, 0.5, 1])}
-    for name in names if len(names) > 1 else ():
-        cases |= {f"{name} {change:+g}": moved([name], change) for change in (-error, error)}
-    spectra = subject.simulate(subject.study, np.array([*cases.values()]), None)[subject.output]
-    return subject.write("tolerance", subject.study, dict(zip(cases, spectra, strict=True)))
+    subject = Subject.of(source, ["tolerance.json", "tolerance.png"], **options)
+    study = subject.study
+    cases = faulty_copies(study, subject.point, error, parameters)
+    found = subject.check(study, np.array([*cases.values()]), None)
+    curves = dict(zip(cases, found.outputs[subject.output], strict=True))
+    problems = dict(zip(cases, found.problems, strict=True))
+    points = {case: study.space.named(point) for case, point in cases.items()}
+    return subject.write("tolerance", study, curves, problems, points=points)
 
 
 def sweep_angles(
@@ -145,52 +56,76 @@ def sweep_angles(
     wavelengths: int = 30,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """TM and TE at each angle. Oblique light is dear, so only some wavelengths are kept."""
-    from metafarm.fleet import connect
+    """Simulate a structure under TM and TE light at each angle, and recheck a few wavelengths.
 
-    subject = _Subject.of(source, **options)
-    study, output = subject.study, subject.study.outputs[subject.output]
+    Args:
+        source: A design's folder, or a study whose parameters `at` gives.
+        angles: Degrees from the normal. By default 0 to 50, in steps of 10.
+        wavelengths: How many of the study's to use, since oblique light is slow to simulate.
+        options: See `Options`.
+
+    Returns:
+        The content of `angles.json`. Its `rechecks` give each curve's difference from an
+        independent repeat, and its `problems` name the curves that cannot be trusted.
+    """
+    subject = Subject.of(source, ["angles.json", "angles.png"], **options)
+    output, point, spec = subject.study.outputs[subject.output], subject.point, subject.spec
     if output.component or output.order:
         raise InputError("Sweep angles on a total power, such as absorptance_x.")
-    light = study.spec.light.model_dump()
-    key = "wavelengths" if light["wavelengths"] else "frequencies_ghz"
-    kept = np.unique(np.linspace(0, len(light[key]) - 1, wavelengths).round().astype(int))
-    light |= {key: [light[key][at] for at in kept], "polarizations": ["x", "y"]}
-    studies = {a: study.varied(light=light | {"angle": a}, outputs=None) for a in angles or ANGLES}
-    curves = {}
-    with connect(subject.address):
-        for angle, lit in studies.items():
-            found = subject.simulate(lit, subject.point[None], f"angle-{angle:g}-at-{len(kept)}")
-            for name, axis in (("TM", "x"), ("TE", "y")):
-                curves[f"{name} {angle:g}°"] = found[replace(output, source=axis).name][0]  # type: ignore[arg-type]
-    by_polarization = sorted(curves.items(), key=lambda item: item[0][:2], reverse=True)
-    return subject.write("angles", lit, dict(by_polarization))
+    count = len(subject.study.light.wavelengths)
+    kept = np.unique(np.linspace(0, count - 1, wavelengths).round().astype(int))
+    study = in_light(subject.study.varied(outputs=None), kept, polarizations=AXES)
+    studies = {a: in_light(study, np.arange(len(kept)), angle=a) for a in angles or ANGLES}
+    curves, problems, rechecks = {}, {}, {}
+    for angle, lit in studies.items():
+        found = subject.check(lit, point[None], f"angle-{angle:g}-at-{len(kept)}")
+        spectra = {name: values[0] for name, values in found.outputs.items()}
+        again = recheck(lit, point, spectra, subject.folder, spec, subject.address)
+        for name, axis in zip(("TM", "TE"), AXES, strict=True):
+            case, differences = f"{name} {angle:g}°", again.differences[axis]
+            curves[case] = spectra[replace(output, source=axis).name]
+            rechecks[case] = {"wavelengths": again.wavelengths, "differences": differences.tolist()}
+            said = [found.problems[0]]
+            if differences.max() > ALLOWED[spec.settings.accuracy]:
+                where = f"{again.wavelengths[differences.argmax()]:.5g} {study.spec.unit}"
+                said.append(f"An independent repeat differs by {differences.max():.3f} at {where}.")
+            if again.problem:
+                said.append(f"The repeat cannot be trusted. {again.problem}")
+            problems[case] = " ".join(filter(None, said))
+    curves = dict(sorted(curves.items(), key=lambda item: item[0][:2], reverse=True))
+    more = {case: {"recheck_difference": max(own["differences"])} for case, own in rechecks.items()}
+    return subject.write("angles", study, curves, problems, more, rechecks=rechecks)
 
 
 def sweep_parts(source: StudySource, **options: Unpack[Options]) -> dict[str, Any]:
-    """The whole structure, and each type of shape without the others."""
-    subject = _Subject.of(source, **options)
+    """Simulate the whole structure, and each type of shape without the others.
+
+    `source` is a design's folder, or a study whose parameters `at` gives. Returns the content of
+    `parts.json`.
+    """
+    subject = Subject.of(source, ["parts.json", "parts.png"], **options)
     study, cell = subject.study, subject.study.spec.cell.model_dump()
     kinds = dict.fromkeys(shape["type"] for layer in cell["layers"] for shape in layer["shapes"])
     if len(kinds) < 2:
         raise study.refusal("it has only one type of shape, so there are no parts to compare")
-    curves = {"whole": subject.simulate(study, subject.point[None], None)[subject.output][0]}
+    found = {"whole": subject.check(study, subject.point[None], None)}
     for kind in kinds:
         layers = [
             layer | {"shapes": [shape for shape in layer["shapes"] if shape["type"] == kind]}
             for layer in cell["layers"]
         ]
         part = study.varied(cell=cell | {"layers": layers})
-        found = subject.simulate(part, subject.point[None], f"only-{kind}")
-        curves[f"{kind} only"] = found[subject.output][0]
-    return subject.write("parts", study, curves)
+        found[f"{kind} only"] = subject.check(part, subject.point[None], f"only-{kind}")
+    curves = {case: own.outputs[subject.output][0] for case, own in found.items()}
+    return subject.write("parts", study, curves, {c: own.problems[0] for c, own in found.items()})
 
 
 def draw_fields(
     source: StudySource, wavelengths: Sequence[float] | None = None, **options: Unpack[Options]
 ) -> list[str]:
     """Draw |E|² and |H|² in the xz planes through the shapes. Returns the pictures' names."""
-    subject = _Subject.of(source, **options)
+    names = {"fields-e.png": False, "fields-h.png": True}
+    subject = Subject.of(source, list(names), **options)
     study, scene = subject.study, subject.study.scene(subject.point)
     band = study.light.wavelengths
     wavelengths = wavelengths or np.unique(np.quantile(band, [0.25, 0.6, 0.9])).tolist()
@@ -201,11 +136,11 @@ def draw_fields(
         [Cut("y", y, margin=min(band) / 5) for y in planes],
         wavelengths,
         polarization=study.outputs[subject.output].source,
-        solver=subject.solver,
-        accuracy=subject.accuracy,
+        solver=subject.spec.name,
+        accuracy=subject.spec.settings.accuracy,
     )
-    names = {"fields-e.png": False, "fields-h.png": True}
-    for name, magnetic in names.items():
-        figure = field_figure(scene, study.spec.unit, maps, wavelengths, magnetic=magnetic)
-        subject.folder.write(name, png(figure))
+    with subject.folder.replacing() as files:
+        for name, magnetic in names.items():
+            figure = field_figure(scene, study.spec.unit, maps, wavelengths, magnetic=magnetic)
+            files[name] = png(figure)
     return list(names)

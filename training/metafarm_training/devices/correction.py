@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from metafarm.plots import png
 from metafarm.scene.symmetry import is_copy
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Content, Folder, Location
-from metafarm.tables import NANOMETRES
+from metafarm.units import NANOMETRES
 from metafarm_training.design.checks import simulate_again
 from metafarm_training.devices.descent import descend, predicted, trim_zero_order
 from metafarm_training.devices.farfield import FarField
@@ -29,6 +30,7 @@ from metafarm_training.devices.results import new_device, picture_grid
 from metafarm_training.loading import load_surrogate
 from metafarm_training.models.sites import SiteNetwork
 
+BUILT_IN = "built-in"  # stands for the installed copies of the gallery's two macrocell models
 LEVELS, LIBRARY, CANDIDATES = 8, 29, 256
 CHECKED_UP_TO, SHORT = 40, 12  # sites on a side
 GAP_NM, ERRORS_NM = 50, (-10, -5, 5, 10)
@@ -39,9 +41,10 @@ SIZE_STRIDE, SHIFT_STRIDE = 0.12, 0.4  # of a range, over the root of the number
 class Options:
     """
     Attributes:
-        diameters: A model of a macrocell whose sites have one parameter, a size.
-        positions: A model of the same macrocell with listed sizes, and shifts. Without it the
-            pillars stay centred.
+        diameters: A model of a macrocell whose sites have one parameter, a size. The default,
+            `built-in`, is of silicon pillars on sapphire, and is installed with metafarm.
+        positions: A model of the same macrocell with listed sizes, and shifts, or `built-in`.
+            Without it the pillars stay centred.
         iterations: Of each stage. By default 100, and fewer on more than 30,000 sites.
         position_step: By default the study's `step`.
         gap: The least distance between two pillars. By default 50 nm.
@@ -49,7 +52,7 @@ class Options:
         check: Simulate the whole array, before and after. By default, up to 40 sites a side.
     """
 
-    diameters: Location
+    diameters: Location = BUILT_IN
     positions: Location | None = None
     iterations: int | None = None
     position_step: float | None = None
@@ -63,6 +66,8 @@ class Options:
 
 
 def _network(model: Location, role: str) -> SiteNetwork:
+    if model == BUILT_IN:
+        model = Path(__file__).with_name("built_in") / role.removesuffix("s")
     network = load_surrogate(model).network
     if not isinstance(network, SiteNetwork) or len(network.study.light.wavelengths) > 1:
         raise InputError(f"--{role} needs a model of a macrocell's fields, at one wavelength.")

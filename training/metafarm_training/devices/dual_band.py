@@ -15,7 +15,7 @@ from metafarm.response import circular
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Location
 from metafarm.study.spec import MAX_SITES
-from metafarm.tables import NANOMETRES
+from metafarm.units import NANOMETRES
 from metafarm_training.design.checks import simulate_again
 from metafarm_training.devices.fins import jones
 from metafarm_training.devices.foci import incident
@@ -70,7 +70,7 @@ def design_dual_band(
     band = tuple(study.light.wavelengths[sample] for sample in samples)
     blank = Layout(study, np.tile(inverse.bounds[0], (size, size, 1)))
     pitch, inside = blank.pitch, exit_wavelengths(blank, band)
-    distance = distance or DISTANCE_NM / NANOMETRES[study.spec.unit]
+    distance = DISTANCE_NM / NANOMETRES[study.spec.unit] if distance is None else distance
     if not 0 < distance <= 10 * size * pitch.max():
         raise InputError(
             f"The image plane, at {distance:g}, must be within ten widths of the array."

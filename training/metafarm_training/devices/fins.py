@@ -73,7 +73,8 @@ class Library:
         directions = np.exp(1j * np.radians(np.arange(180)))
         extents = []
         for point in points:
-            outlines = [region.outline for region in self.model.study.scene(point).regions]
+            layers = self.model.study.whole_shapes(point)
+            outlines = [region.outline for regions in layers for region in regions]
             corners = shapely.get_coordinates(outlines) @ np.array([1, 1j])
             extents.append(abs(np.outer(corners, directions).real).max(axis=0, initial=0))
         return np.array(extents)

@@ -14,19 +14,20 @@ from shapely.affinity import rotate
 
 from metafarm.arrays import Flags, Integers, Real
 from metafarm.dataset.schema import encode, parameter_columns
-from metafarm.scene import Layer, Macrocell, Scene
+from metafarm.scene import Layer, Macrocell, Scene, paint
 from metafarm.scene.regions import Region, moved
 from metafarm.storage import Content
 from metafarm.study import Study
 from metafarm.study.sampling import sample
-from metafarm.tables import NANOMETRES
+from metafarm.units import NANOMETRES
 
 MOST_VERTICES = 8000  # of a GDS polygon
+Shapes = list[tuple[Region, ...]]  # of one cell, by layer
 
 
 @dataclass(frozen=True)
 class Layout:
-    """It is centred on the origin.
+    """A grid of sites, centred on the origin, and each site's parameters.
 
     Attributes:
         study: Of one cell.
@@ -55,38 +56,34 @@ class Layout:
         )
         return self.sites[present], turns[present], self.centers[present]
 
-    def _kinds(self) -> Iterator[tuple[Scene, Real, Real]]:
-        """Each distinct cell, with the turns and the centres of its copies."""
+    def _kinds(self) -> Iterator[tuple[Shapes, Real, Real]]:
+        """Each distinct cell's shapes, with the turns and the centres of its copies."""
         points, turns, centers = self._flat()
         order: Integers = np.lexsort(points.T)
         starts = np.flatnonzero(np.diff(points[order], axis=0).any(axis=1)) + 1
         for rows in np.split(order, starts):
-            yield self.study.scene(points[rows[0]]), turns[rows], centers[rows]
+            yield self.study.whole_shapes(points[rows[0]]), turns[rows], centers[rows]
 
     def scene(
         self, wavelengths: tuple[float, ...], padding: int, split: int, readout: float
     ) -> Scene:
         """With `padding` empty sites all round. The field is read at `split`² places in a site."""
+        cell = self.study.scene(self._flat()[0][0])
+        nx, ny = (n + 2 * padding for n in self.sites.shape[1::-1])
+        period = (nx * cell.period[0], ny * cell.period[1])
         outlines = defaultdict(list)
-        for cell, turns, centers in self._kinds():
-            for key, region in _regions(cell):
+        for shapes, turns, centers in self._kinds():
+            for key, region in _regions(shapes):
                 for turn, center in zip(turns, centers, strict=True):
                     placed = moved(rotate(region.outline, turn, (0, 0)), np.eye(2), center)
                     outlines[key, region.medium].append(placed)
+        coats = defaultdict(list)
+        for (key, medium), parts in sorted(outlines.items(), key=lambda item: item[0][0]):
+            coats[key[0]].append((shapely.union_all(parts), medium))
         layers = tuple(
-            Layer(
-                layer.thickness,
-                layer.fill,
-                tuple(
-                    Region(medium, shapely.union_all(parts))
-                    for ((own, _), medium), parts in outlines.items()
-                    if own == at
-                ),
-            )
+            Layer(layer.thickness, layer.fill, paint(coats[at], layer.fill, period))
             for at, layer in enumerate(cell.layers)
         )
-        nx, ny = (n + 2 * padding for n in self.sites.shape[1::-1])
-        period = (nx * cell.period[0], ny * cell.period[1])
         return replace(
             cell,
             period=period,
@@ -112,8 +109,8 @@ class Layout:
         library = gdstk.Library("metafarm", unit=1e-6, precision=1e-10 if scale <= 1 else 1e-8)
         top = library.new_cell("TOP")
         shapes: dict[object, gdstk.Cell] = {}
-        for cell, turns, centers in self._kinds():
-            for key, region in _regions(cell):
+        for drawn, turns, centers in self._kinds():
+            for key, region in _regions(drawn):
                 middle = np.reshape(region.outline.bounds, (2, 2)).mean(axis=0)
                 outline = moved(region.outline, scale * np.eye(2), -scale * middle)
                 name = (*key, (shapely.get_coordinates(outline).round(7) + 0.0).tobytes())
@@ -146,9 +143,9 @@ def site_centers(nx: int, ny: int, pitch: Real) -> Real:
     return np.stack(np.meshgrid(*axes), axis=-1)
 
 
-def _regions(cell: Scene) -> Iterator[tuple[tuple[int, int], Region]]:
-    for at, layer in enumerate(cell.layers):
-        for number, region in enumerate(layer.regions):
+def _regions(shapes: Shapes) -> Iterator[tuple[tuple[int, int], Region]]:
+    for at, regions in enumerate(shapes):
+        for number, region in enumerate(regions):
             if not region.outline.is_empty:
                 yield (at, number), region
 

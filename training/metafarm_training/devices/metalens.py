@@ -5,13 +5,16 @@ from typing import Any, get_args
 
 import numpy as np
 
+from metafarm.dataset.schema import Header
 from metafarm.errors import InputError
-from metafarm.simulation import simulate
+from metafarm.simulation import choose_solver, simulate
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder, Location
-from metafarm.study import Study, load_study
+from metafarm.study import Study
+from metafarm.study.scaling import scaled_laterally
 from metafarm.study.spec import MAX_SITES
-from metafarm.tables import NANOMETRES
+from metafarm.units import NANOMETRES
+from metafarm_training.design.checks import place_for
 from metafarm_training.devices.fins import Library
 from metafarm_training.devices.foci import (
     PAPER,
@@ -55,7 +58,8 @@ def design_metalens(
     By default the lens is the paper's, scaled by the model's period.
 
     Args:
-        period: Another than the model's. The study is scaled to it, simulated and learnt anew.
+        period: Another than the model's. The cell is scaled to it in its plane, and then simulated
+            and learnt anew. Angles, fill factors and thicknesses stay as they are.
         inverse: Inverse models, one for each wavelength, that choose the cells by phase alone, as
             the paper does. The focal shift is then left as it is.
         sweep: Wavelengths at which to show the focal plane, from simulations of each distinct
@@ -65,6 +69,13 @@ def design_metalens(
     """
     if kind not in PAPER:
         raise InputError(f"There is no lens {kind!r}. Use one of: {', '.join(get_args(Kind))}.")
+    for name, value in {
+        "diameter": diameter,
+        "focal length": focal_length,
+        "period": period,
+    }.items():
+        if value is not None and not 0 < value < np.inf:
+            raise InputError(f"The {name} must be positive, not {value:g}.")
     surrogate = load_surrogate(model)
     nanometre = 1 / NANOMETRES[surrogate.study.spec.unit]
     band = _band(surrogate.study, kind, wavelengths)
@@ -84,9 +95,10 @@ def design_metalens(
             f"A lens is 4 to {MAX_SITES} cells across, with a focal length of up to ten diameters. "
             f"This has {count} cells and {focal_length / diameter:.3g}."
         )
+    choose_solver(surrogate.study, solver, accuracy, address)  # refused before the long work
     with new_device(out, "metalens") as device:
         folder, record = device.folder, device.record
-        if period and not np.allclose(pitch_of(surrogate.study), period):
+        if period and not np.isclose(pitch_of(surrogate.study).min(), period):
             watch(f"learning the cell at a period of {period:g}")
             surrogate = _at_period(surrogate, period, folder, address)
         centers = site_centers(count, count, pitch_of(surrogate.study))
@@ -137,23 +149,16 @@ def _band(study: Study, kind: Kind, given: Sequence[float] | None) -> list[float
 
 
 def _at_period(model: Surrogate, period: float, folder: Folder, address: str | None) -> Surrogate:
-    """Every parameter is taken for a lateral length, and scaled with the period."""
-    from metafarm.fleet import connect
-
-    spec, scale = model.study.spec.model_dump(), period / pitch_of(model.study).min()
-    for parameter in spec["parameters"].values():
-        parameter |= {
-            k: np.multiply(v, scale).tolist() for k, v in parameter.items() if v and k != "shape"
-        }
-    spec["cell"]["period"] = (period, period)
-    study = load_study(spec)
-    place, solver = folder / f"period-{period:g}", model.header.solver
-    with connect(address):
-        options: dict[str, Any] = {"solver": solver.name, "accuracy": solver.settings.accuracy}
-        simulate(
-            study, place / "dataset", samples=model.provenance["rows"], address=address, **options
-        )
-        return load_surrogate(train(place / "dataset", place / "model", recipe=model.recipe))
+    """Scale the cell in its plane to this period, and simulate and learn it anew."""
+    study = scaled_laterally(model.study, period / float(pitch_of(model.study).min()))
+    name, accuracy = model.header.solver.name, model.header.solver.settings.accuracy
+    spec = choose_solver(study, name, accuracy, address)
+    header = Header(study, spec, spec.kind.revision)
+    dataset = place_for(folder / f"period-{period:g}" / "dataset", header)
+    options: dict[str, Any] = {"solver": name, "accuracy": accuracy, "address": address}
+    simulate(study, dataset, samples=model.provenance["rows"], **options)
+    place = "model".join(dataset.uri.rsplit("dataset", 1))
+    return load_surrogate(train(dataset, place, recipe=model.recipe, address=address))
 
 
 def _by_wavelength(models: list[Inverse], study: Study, band: list[float]) -> dict[float, Inverse]:

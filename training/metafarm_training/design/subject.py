@@ -1,0 +1,134 @@
+"""The structure that a sweep is about, and the files that its results go to."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, TypedDict
+
+from metafarm.arrays import Real
+from metafarm.errors import DatasetError, InputError
+from metafarm.plots import png
+from metafarm.simulation import StudySource, choose_solver
+from metafarm.single import Values, point_at
+from metafarm.solvers import SolverSpec
+from metafarm.solvers.settings import Accuracy
+from metafarm.storage import Folder, Location, as_json
+from metafarm.study import Study, load_study
+from metafarm_training.design.checks import DESIGN, DESIGN_VERSION, Checked, check
+from metafarm_training.design.objectives import Broadband, spectrum_named
+from metafarm_training.report import figures
+
+log = logging.getLogger(__name__)
+
+
+class Options(TypedDict, total=False):
+    """
+    Attributes:
+        at: The parameters. A design's folder supplies those that are left out.
+        out: Where the results go. By default the design's folder.
+        output: The column to show. By default the design's, or else the study's main one.
+        solver: `yee`, `meep`, or another that is installed.
+        accuracy: `draft`, `standard` or `fine`.
+        address: A Ray cluster to simulate on, as HOST:PORT.
+    """
+
+    at: Values
+    out: Location | None
+    output: str | None
+    solver: str
+    accuracy: Accuracy
+    address: str | None
+
+
+@dataclass(frozen=True)
+class Subject:
+    study: Study
+    point: Real
+    folder: Folder
+    output: str
+    spec: SolverSpec
+    address: str | None
+
+    @staticmethod
+    def of(
+        source: StudySource,
+        files: Sequence[str],
+        at: Values = None,
+        out: Location | None = None,
+        output: str | None = None,
+        solver: str = "yee",
+        accuracy: Accuracy = "standard",
+        address: str | None = None,
+    ) -> Subject:
+        """Check the options, and that the sweep may write its `files`, before any simulation."""
+        if isinstance(source, str | PathLike) and _is_design(source):
+            design = _current_design(Folder.at(source))
+            study, out = Study.from_json(design["study"]), out or source
+            at, output = design["parameters"] | dict(at or {}), output or design["output"]
+        else:
+            study = load_study(source)
+        if not out:
+            raise InputError("Say where the results go with --out.")
+        (folder := Folder.at(out)).require_own(*files)
+        point, output = point_at(study, at), spectrum_named(study, output)
+        spec = choose_solver(study, solver, accuracy, address)
+        return Subject(study, point, folder, output, spec, address)
+
+    def check(self, study: Study, points: Real, label: str | None) -> Checked:
+        return check(study, points, self.folder, self.spec, self.address, label)
+
+    def write(
+        self,
+        name: str,
+        study: Study,
+        curves: Mapping[str, Real],
+        problems: Mapping[str, str],
+        more_figures: Mapping[str, dict[str, float]] | None = None,
+        **details: Any,
+    ) -> dict[str, Any]:
+        """Write `name.json` and `name.png`. The three mappings have an entry for each case."""
+        objective = Broadband(study, self.output)
+        result = {
+            "format_version": DESIGN_VERSION,
+            "output": self.output,
+            "solver": self.spec.name,
+            "accuracy": self.spec.settings.accuracy,
+            "parameters": study.space.named(self.point),
+            "wavelengths": study.light.wavelengths,
+            "figures": {
+                case: objective.figures(curve) | (more_figures or {}).get(case, {})
+                for case, curve in curves.items()
+            },
+            "problems": reported(problems),
+            "curves": {case: curve.tolist() for case, curve in curves.items()},
+        } | details
+        shown = {f"{c} (doubtful)" if problems[c] else c: curve for c, curve in curves.items()}
+        picture = png(figures.sweep(study, self.output, shown))
+        self.folder.commit({f"{name}.png": picture, f"{name}.json": as_json(result)})
+        return result
+
+
+def reported(problems: Mapping[str, str]) -> dict[str, str]:
+    """Warn of each simulation that has a problem, and return only those."""
+    found = {case: problem for case, problem in problems.items() if problem}
+    for case, problem in found.items():
+        log.warning("Do not trust the result for %s. %s", case, problem)
+    return found
+
+
+def _is_design(source: str | PathLike[str]) -> bool:
+    return not str(source).endswith((".yaml", ".yml")) and Folder.at(source).has(DESIGN)
+
+
+def _current_design(folder: Folder) -> dict[str, Any]:
+    """Read a folder's design, unless the model in that folder has been trained again since."""
+    design = folder.read_json(DESIGN, DESIGN_VERSION)
+    for place in (folder / "model", folder):
+        job = place.owns("model.json") and place.read_json("model.json", 1)["provenance"]["job"]
+        if job and job != design["model"]:
+            raise DatasetError(
+                f"{folder / DESIGN} is out of date: it was not chosen by the model that is now in "
+                f"{place}. Make the design again, as with `metafarm design best {folder}`."
+            )
+    return design
