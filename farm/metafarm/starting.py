@@ -1,6 +1,7 @@
 """`new` and `materials`: what comes before a first simulation."""
 
 import json
+import warnings
 from os import PathLike
 from pathlib import Path
 
@@ -41,8 +42,9 @@ def search_materials(
     """The library's pages that have all the words and cover the band, each with its range."""
     import refractiveindex
 
-    pages = refractiveindex.search(query, quantity="epsilon", wavelength=band, unit=unit)
-    ranges = {f"{page.book}/{page.page}": page.material().get_wl_range(unit) for page in pages}
+    with warnings.catch_warnings(action="ignore"):  # about pages that it leaves out
+        pages = refractiveindex.search(query, quantity="epsilon", wavelength=band, unit=unit)
+        ranges = {f"{page.book}/{page.page}": page.material().get_wl_range(unit) for page in pages}
     return {name: (float(low), float(high)) for name, (low, high) in ranges.items()}
 
 

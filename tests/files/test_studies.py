@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from metafarm import load_study
 from metafarm.errors import InputError, StudyError
@@ -68,3 +69,26 @@ def test_many_points_are_judged_as_each_one_alone(constraint):
 def test_a_constraint_that_cannot_be_evaluated_is_explained():
     with pytest.raises(StudyError, match=r"constraints\[0\].*division by zero"):
         feasible(Space(UNIT, ("1 / (a - a) > 0",)), np.ones((2, 2)))
+
+
+def test_a_structure_that_takes_long_to_draw_is_refused_with_its_cost(file):
+    with pytest.raises(StudyError, match="40,000 shapes, and would take about 16 s"):
+        load_study(file("macro200.yaml"))
+
+
+def test_a_noisy_mask_and_a_huge_row_are_refused(fin, tmp_path):
+    Image.fromarray(np.indices((400, 400)).sum(axis=0) % 2 == 1).save(tmp_path / "noise.png")
+    spec = fin.spec.model_dump()
+    mask = {"type": "mask", "file": str(tmp_path / "noise.png"), "material": "si"}
+    with pytest.raises(StudyError, match="80,000 separate strips"):
+        load_study(spec | {"cell": spec["cell"] | {"layers": [{"thickness": 9, "shapes": [mask]}]}})
+    spec["cell"]["array"] = {"shape": [60, 60], "readout": 100}
+    spec["light"]["wavelengths"] = {"min": 650, "max": 750, "points": 10_000}
+    with pytest.raises(StudyError, match="results would take 549 MB"):
+        load_study(spec)
+
+
+def test_a_thick_uniform_layer_is_no_unit_mistake(fin):
+    spec = fin.spec.model_dump()
+    spec["cell"]["layers"] = [{"thickness": 5e5, "material": "si"}, *spec["cell"]["layers"]]
+    assert load_study(spec).scene(length=100, width=100).height > 5e5

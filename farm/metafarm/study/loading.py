@@ -1,6 +1,7 @@
 """Reads a study file, and refuses it at once if any part cannot be simulated."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,6 +27,11 @@ BUILT_IN = Path(__file__).parent.parent / "studies"
 MAX_RATIO = 200  # between the cell's size and the wavelength, either way
 OPAQUE = 500  # a sheet's conductance, over that of free space; it passes 0.4% of the field
 PROBES, DENSE = 16, 10
+MAX_SHAPES = 10_000  # in one structure, over all of its layers and sites
+PROBED_SHAPES = 20_000  # the most that are drawn to check a study
+MAX_EXTREMES = 1000  # probes that each have one parameter at an end of its range
+SECONDS_PER_SHAPE = 4e-4
+MAX_ROW_BYTES = 256 << 20
 BOOKKEEPING = ("id", "derived_from", "status", "solver", "cpu_seconds", "energy_error")
 
 
@@ -83,6 +89,7 @@ def _resolve(data: Any, folder: Path) -> Study:
         sources[name] = f"ε = {eps[0]:.5g} … ({digest[:12]})"
     study = Study(spec, fitted, dict(_masks(spec, folder)), sources)
     _check_parameters(study)
+    _check_size(study)
     scenes = []
     for point in _probes(study):
         try:
@@ -121,12 +128,33 @@ def _check_parameters(study: Study) -> None:
             )
 
 
+def _shape_count(spec: StudySpec) -> int:
+    sites = math.prod(spec.cell.array.shape) if spec.cell.array else 1
+    return sum(sites * len(layer.shapes) for layer in spec.cell.layers)
+
+
+def _check_size(study: Study) -> None:
+    """Refuse a study whose structures or rows are too large, before any of them is drawn."""
+    if (shapes := _shape_count(study.spec)) > MAX_SHAPES:
+        raise StudyError(
+            f"cell: each structure has {shapes:,} shapes, and would take about "
+            f"{shapes * SECONDS_PER_SHAPE:,.0f} s merely to draw. The limit is {MAX_SHAPES:,}. "
+            "Simulate a smaller array; `design hologram` and `design metalens` lay out large ones."
+        )
+    if (size := 4 * study.output_count) > MAX_ROW_BYTES:
+        raise StudyError(
+            f"outputs: each structure's results would take {size >> 20:,} MB, and the limit is "
+            f"{MAX_ROW_BYTES >> 20} MB. Use fewer wavelengths, orders or outputs."
+        )
+
+
 def _probes(study: Study) -> Real:
     """Points that between them show the ranges' extremes and a typical structure."""
     space = study.space
-    inner = sample(space, 2 if study.spec.cell.array else PROBES)
+    most = PROBED_SHAPES // max(1, _shape_count(study.spec))
+    inner = sample(space, max(1, min(2 if study.spec.cell.array else PROBES, most - 2)))
     corners = [space.bounds]
-    if not study.spec.cell.array:
+    if not study.spec.cell.array and 2 * space.size <= min(most, MAX_EXTREMES):
         for column in range(space.size):
             corners.append(np.tile(inner[0], (2, 1)))
             corners[-1][:, column] = space.bounds[:, column]
@@ -158,9 +186,12 @@ def _check_conductors(scenes: list[Scene], conductance: dict[str, float]) -> Non
 def _check_light(scene: Scene, spec: StudySpec) -> None:
     light, unit = scene.light, spec.unit
     shortest, longest = min(light.wavelengths), max(light.wavelengths)
-    size = max(*scene.period, scene.height)
+    # A uniform layer is solved exactly, however thick it is.
+    size = max(*scene.period, sum(layer.thickness for layer in scene.layers if layer.regions))
     patterned = not all(scene.envelope.uniform)
-    if size > MAX_RATIO * shortest or (patterned and longest > 5 * MAX_RATIO * size):
+    if size > MAX_RATIO * shortest or (
+        patterned and longest > 5 * MAX_RATIO * max(size, scene.height)
+    ):
         wavelength = shortest if size > shortest else longest
         raise StudyError(
             f"light: a wavelength of {wavelength:g} {unit} does not suit a cell {size:g} {unit} "

@@ -13,13 +13,23 @@ from metafarm.tables import Table, read_table
 from metafarm.text import read_lines
 
 MAX_PIXELS = 1 << 20
+MAX_STRIPS, SECONDS_PER_STRIP = 20_000, 1.5e-4  # a strip is a run of set pixels along y
 IMAGES = {".png", ".bmp", ".gif", ".tif", ".tiff", ".jpg", ".jpeg", ".pbm", ".pgm"}
 
 
 def read_mask(path: Path) -> Flags:
     """Return `table[i, j]`, true where there is material at (x_i, y_j)."""
-    if path.suffix.lower() in IMAGES:
-        return _read_image(path)
+    mask = _read_image(path) if path.suffix.lower() in IMAGES else _read_table(path)
+    if (strips := int((np.diff(mask.astype(np.int8), prepend=0) == 1).sum())) > MAX_STRIPS:
+        raise InputError(
+            f"{path} has {strips:,} separate strips of pixels, and would take over "
+            f"{strips * SECONDS_PER_STRIP:,.0f} s merely to outline. The limit is {MAX_STRIPS:,}. "
+            "Remove its noise or dithering, or use fewer pixels."
+        )
+    return mask
+
+
+def _read_table(path: Path) -> Flags:
     table = read_table(path)
     if all(len(row) == 1 and re.fullmatch("[01]{2,}", row[0]) for _, row in table.rows):
         table = replace(table, rows=[(line, list(row[0])) for line, row in table.rows])

@@ -28,7 +28,7 @@ MONITOR_BYTES = 400  # for each point and wavelength: six components, there and 
 class LumericalSolver(RunSolver):
     """Starts Lumerical for its first run, keeps it, and starts another if it dies."""
 
-    revision = 1
+    revision = 2
     licensed = True
     cell_steps_per_second = 2e7
     bytes_per_cell = 200
