@@ -59,6 +59,7 @@ PARTS = {
 }
 _BRACKETED = re.compile(r"(.*?)\s*[(\[]\s*(?:in\s+)?([^()\[\]]*?)\s*[)\]]", re.DOTALL)
 _SUFFIXED = re.compile(r"(.+?)(?:\s+in\s+|\s*[/,]\s*|[_\s]+|(?=[%°]$))([^\s_]+)")
+_FULL_WIDTH = str.maketrans("（）［］％", "()[]%")
 _SYMBOLS = {"''": "2", "′′": "2", '"': "2", "'": "1", "′": "1"} | {
     "epsilon": "eps",
     "ε": "eps",
@@ -69,6 +70,7 @@ _SYMBOLS = {"''": "2", "′′": "2", '"': "2", "'": "1", "′": "1"} | {
 @lru_cache(maxsize=1 << 16)
 def split_title(title: str) -> tuple[str, str | None]:
     """Return the name and the unit of a title such as `length (nm)`, `f / THz` or `T_dB`."""
+    title = title.translate(_FULL_WIDTH)
     if match := _BRACKETED.fullmatch(title):
         return match[1], unit_named(match[2])
     if (match := _SUFFIXED.fullmatch(title)) and unit_named(match[2]) in KNOWN - {"1"}:

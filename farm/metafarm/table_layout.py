@@ -16,9 +16,11 @@ DELIMITERS = "\t;|, "
 SAMPLE = 20  # rows that show the delimiter, and which columns hold numbers
 _MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none"}
 # A spreadsheet's errors, such as #DIV/0!, are bad values and not comments.
-_COMMENT = re.compile(r"\s*(?:#(?!N/A|DIV/0!|[A-Z]+[!?]|#{3,}[,;\t])|%|//)")
+_COMMENT = re.compile(r"\s*(?:#(?!N/A|DIV/0!|[A-Z]+[!?]|#{3,}[,;\t])|%|//|```)")
 _DIGITS = r"(?:\d+(?:[.,]\d+|\.)?|[.,]\d+)(?:[ed][+-]?\d+)?"
 _REAL = re.compile(rf"([+-]?(?:{_DIGITS}|nan|inf|infinity))\s*%?")
+_THOUSANDS = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3}(?!\d))")  # no-break spaces
+_SIGNS = str.maketrans("−－＋．％", "--+.%")
 _COMPLEX = re.compile(rf"\(?(?:[+-]?{_DIGITS}\s*(?=[+-]))?[+-]?\s*{_DIGITS}[ij]\)?")
 
 
@@ -43,7 +45,9 @@ class Layout:
 
 def parse_number(text: str) -> complex | None:
     """Read a real or complex number, with a decimal point or comma, or return None."""
-    text = text.lower().replace("−", "-")
+    if not text.isascii():
+        text = _THOUSANDS.sub("", text).translate(_SIGNS)
+    text = text.lower()
     if match := _REAL.fullmatch(text):
         return float(match[1].replace(",", ".").replace("d", "e"))
     if _COMPLEX.fullmatch(text):
@@ -75,6 +79,7 @@ def find_layout(path: Path, head: list[Line], names: Collection[str]) -> Layout:
     titles = {n: _titles(text, layout.delimiter, width) for n, text in above.items()}
     at = _header_line(titles, comments.keys(), names, width)
     header = titles[at] if at else []
+    at = next((n for n in titles if titles[n] == header), None) if at else None  # if it is repeated
     first = at + 1 if at else next((n for n in rows if _is_data(rows[n], width)), clean)
     notes = [text for n, text in above.items() if n != at and (n < first or n in comments)]
     below = next((n for n in titles if at and n > at), None)
@@ -101,7 +106,7 @@ def split_rows(path: Path, lines: Iterator[Line], layout: Layout) -> Iterator[Ro
     """Yield each row's cells, less empty ones at its end. Blank rows and comments are skipped."""
     delimiter = layout.delimiter
     for number, line in lines:
-        if ("#" in line or "%" in line or "//" in line) and _is_comment(path, number, line, layout):
+        if line.lstrip()[:1] in "#%/`" and _is_comment(path, number, line, layout):
             continue
         if '"' in line:
             row = _quoted(path, number, line, lines, layout)
@@ -114,6 +119,12 @@ def split_rows(path: Path, lines: Iterator[Line], layout: Layout) -> Iterator[Ro
 def _is_comment(path: Path, number: int, line: str, layout: Layout) -> bool:
     if not _COMMENT.match(line):
         return False
+    titles = _titles(line.strip(" \t\n#%/"), layout.delimiter, layout.width)
+    if titles != layout.header and _names(titles) == _names(layout.header) != set():
+        raise InputError(
+            f"{path}, line {number}: this header differs from the first. Give all rows the same "
+            "order of columns, and the same units."
+        )
     row = _cells(line, layout.delimiter)
     if not (layout.labelled and re.match(r"\s*#\w", line) and _is_data(row[1:], layout.width - 1)):
         return True
@@ -123,6 +134,10 @@ def _is_comment(path: Path, number: int, line: str, layout: Layout) -> bool:
             "quotes, or put a space after the # of a comment."
         )
     return False
+
+
+def _names(titles: list[str]) -> set[str]:
+    return {split_title(title)[0] for title in titles}
 
 
 def _quoted(path: Path, number: int, line: str, lines: Iterator[Line], layout: Layout) -> list[str]:
@@ -176,7 +191,8 @@ def _has_value(row: list[str], at: int) -> bool:
 
 def _is_data(row: list[str], width: int) -> bool:
     """A title may hold a date or a number, but it is not as wide as the data."""
-    return 2 * len(row) > width and any(map(_is_value, row))
+    values = [_is_value(cell) for cell in row if cell]
+    return any(values) and (2 * len(row) > width or all(values))
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -189,6 +205,8 @@ def _delimiter(lines: list[str]) -> str:
         ]
         split = [row for row in split if any(row) and (len(row) > 1 or delimiter != " ")]
         usable = 2 * len(split) >= len(rows)
+        if delimiter == " " and re.search(r"[^\d\s][,;] ?\d", lines[-1]):
+            usable = False  # as in `100 nm, 200 nm`
         only_numbers = usable and all(split[-1]) and len(split[-1]) > 1
         share = sum(sum(row) / len(row) for row in split)
         return usable, only_numbers, usable and delimiter not in ", ", round(share, 6)
@@ -251,7 +269,7 @@ def _header_line(
 
 def _are_units(row: list[str]) -> bool:
     units = {unit_named(cell.strip("()[]")) for cell in row if cell}
-    return bool(units - {"1"}) and units <= KNOWN | {None}
+    return bool(units) and units <= KNOWN | {None} and not any(map(_is_value, row))
 
 
 def _with_units(
@@ -260,7 +278,7 @@ def _with_units(
     """Join a header with the row of units under it, as Origin and many instruments write."""
     if layout.delimiter == " " and len(units) != len(header):
         raise InputError(f"{path}, line {line}: give a unit for each column, with - for none.")
-    units = [*(unit.strip("()[]") for unit in units), *[""] * len(header)]
+    units = [*(unit.strip("()[]").removeprefix("-") for unit in units), *[""] * len(header)]
     return [
         f"{title} ({unit})" if unit else title for title, unit in zip(header, units, strict=False)
     ]

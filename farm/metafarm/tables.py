@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from metafarm.arrays import Complex, Real
-from metafarm.columns import Column, find_column, meaning, split_title
+from metafarm.columns import AXES, Column, find_column, meaning, split_title
 from metafarm.errors import InputError
 from metafarm.table_layout import Row, find_layout, parse_number, split_rows
 from metafarm.text import read_lines
@@ -131,9 +131,14 @@ class Table:
 
     def sections(self) -> list[Table]:
         """Split the table at each further header, such as refractiveindex.info's `wl,k`."""
+
+        def is_header(row: list[str]) -> bool:
+            has_numbers = any(parse_number(cell) is not None for cell in row)
+            return not has_numbers and any(meaning(cell)[0] in AXES for cell in row)
+
         tables = [replace(self, rows=[])]
         for line, row in self.rows:
-            if self.header and all(meaning(cell)[0] for cell in row):
+            if self.header and is_header(row):
                 tables.append(replace(self, header=row, rows=[]))
             else:
                 tables[-1].rows.append((line, row))

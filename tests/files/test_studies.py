@@ -18,6 +18,11 @@ def test_valid_utf_8_is_read_as_utf_8(file):
     assert load_study(file("enc16.yaml")).spec.description == "SiO₂"
 
 
+def test_a_study_may_be_copied_from_a_web_page(file, fin):
+    text = file("study.yaml").read_text().replace("  ", "\xa0\xa0").replace(": ", ":\xa0")
+    assert load_study(file(text.replace("nm", "NM"))) == fin
+
+
 def test_a_deeply_nested_expression_gets_a_message(file):
     with pytest.raises(StudyError, match="nests more than"):
         load_study(file("expr2.yaml"))

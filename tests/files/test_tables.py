@@ -84,6 +84,16 @@ def test_data_that_ends_at_1000_nm_reaches_it(file, tmp_path):
         assert index(page, 1000) == 2
 
 
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [("tabulated n", "needs 2 numbers"), ("tabulated NK", "has data of the type")],
+)
+def test_a_page_s_loss_is_never_passed_over(tmp_path, kind, cause):
+    (page := tmp_path / "page.yml").write_text(f"DATA:\n- type: {kind}\n  data: 0.7 2 0.1\n")
+    with pytest.raises(InputError, match=cause):
+        index(page)
+
+
 def test_a_target_s_commented_header_gives_its_unit(file, fin):
     x = 299_792.458 / np.array([760, 660, 430, 400])
     expected = np.interp([650, 700], x, [0.2, 0.2, 0.9, 0.1])
@@ -136,6 +146,7 @@ TWO = [[100, 120], [150, 200]]
         ("length,width,note\n100,120,a\x0cb\u2028c\n150,200,d\n", TWO),
         ("length,width\n100,120\nlength,width\n150,200\n", TWO),
         ("Points,2\nlength (m),width_um\n1e-7,0.12\n1.5e-7,0.2\n", TWO),
+        ("```\nlength（nm）,width\n-,-\n１００,120\n150,200\n```\n", TWO),
         ("length,width\num,nm\n0.1,120\n0.15,200\n", TWO),
     ],
 )
@@ -151,6 +162,9 @@ def test_no_listed_point_is_lost(file, fin, source, expected):
         ("name,length,width\na,100,120\n#b,150,200\n", "may name a row or begin a comment"),
         ("length,width\n1o0,12o\n150,200\n", "line 2: '1o0' is not a finite number"),
         ("length;width\n1.200;120,5\n", "may group thousands"),
+        ("length,width\n100 nm,120 nm\n", "'100 nm' is not a finite number"),
+        ("length,width\n100,\nlength,width\n150,200\n", "line 2: a value is missing"),
+        ("# length width\n100 120\n# width length\n150 200\n", "line 3: this header differs"),
         ("fin length width\n100 120\n", "the header has 3 words"),
     ],
 )
@@ -195,6 +209,7 @@ def test_a_mask_of_digits_keeps_its_shape(file):
         ("m_blank.csv", "line 2 has empty cells"),
         ("1,1,\n1,1,\n", "line 1 has empty cells"),
         ("0,1,0\n0,1\n", "line 2: 2 values"),
+        ("0,,\n0,1,0\n0,1,0\n", "line 2: 3 values"),
         ("00 01\n01 00\n", "Separate all the pixels"),
     ],
 )

@@ -1,6 +1,5 @@
 """Reads CST Studio's ASCII export of 1D results, which has a block for each run and curve."""
 
-import csv
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -11,6 +10,7 @@ from metafarm.tables import Table
 from metafarm.text import read_lines
 
 _PARAMETERS = re.compile(r'"?#\s*Parameters\s*=\s*\{(.*)\}')
+_TITLES = re.compile(r'"?#"*(?:Frequency|Wavelength|(?<=")\w)')
 _RUN = re.compile(r" \((?:\d+|[^()]*=[^()]*)\)(?=\s*(?:\[[^\[\]]*\])?$)")
 
 
@@ -29,16 +29,17 @@ def cst_blocks(path: Path) -> Iterator[tuple[dict[str, str], Table]]:
     table = Table(path, [], [], " ")
     for number, line in enumerate(map(str.strip, read_lines(path)), 1):
         match = _PARAMETERS.match(line)
-        if (match or line.startswith('#"')) and table.rows:
+        has_titles = _TITLES.match(line)
+        if (match or has_titles) and table.rows:
             yield parameters, table
             table = Table(path, [], [], " ")
         if match:
             pairs = (pair.partition("=") for pair in match[1].split(";"))
             parameters = {name.strip(): value.strip() for name, _, value in pairs}
-        elif line.startswith('#"'):
-            (titles,) = csv.reader([" ".join(line[1:].split())], delimiter=" ")
-            table.header[:] = map(without_run, titles)
-        elif line and not line.startswith("#") and parameters:
+        elif has_titles:
+            titles = (title.strip('"# ') for title in re.split(r'\t|"\s+"', line))
+            table.header[:] = map(without_run, filter(None, titles))
+        elif line and not line.startswith(("#", "```")) and parameters:
             if not table.header:
                 raise InputError(
                     f'{path}, line {number}: this block has no titles, such as #"Frequency / THz". '

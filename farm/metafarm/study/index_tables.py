@@ -91,10 +91,10 @@ def _with_header(table: Table, given: str | None) -> Table:
 
 def _is_from_database(sections: list[Table], wavelengths: Real, unit: str) -> bool:
     """refractiveindex.info saves `wl,n` and then, if there is loss, `wl,k`, both in micrometres."""
-    headers = [section.header for section in sections]
-    if headers != [["wl", "n"]]:
-        return headers == [["wl", "n"], ["wl", "k"]]
-    axis = sections[0].numbers([0])
+    headers = [{title.casefold() for title in section.header} for section in sections]
+    if headers != [{"wl", "n"}]:
+        return len(headers) == 2 and headers[0] >= {"wl", "n"} and headers[1] >= {"wl", "k"}
+    axis = sections[0].numbers([sections[0].find("wl") or 0])
     scale = NANOMETRES["um"] / NANOMETRES[unit]
     as_um, as_own = (_covers((s * axis.min(), s * axis.max()), wavelengths) for s in (scale, 1))
     if as_um and as_own and unit != "um":

@@ -1,5 +1,6 @@
 """Looks a study's materials up over its band."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from metafarm.study.index_tables import check_covers, read_permittivity
 from metafarm.study.messages import suggestion
 from metafarm.study.spec import MaterialSpec, Unit
 from metafarm.study.yamlfile import read_yaml
+
+COLUMNS = {"tabulated n": 2, "tabulated k": 2, "tabulated nk": 3}  # in a page's blocks of data
 
 
 def permittivity(spec: MaterialSpec, wavelengths: Real, unit: Unit, folder: Path) -> Complex:
@@ -53,6 +56,7 @@ def _from_page_file(path: Path, wavelengths: Real, unit: Unit) -> Complex:
         page = read_yaml(path)
     except StudyError as error:
         raise InputError(f"{path}: {error}") from None
+    _check_blocks(path, page)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "data").mkdir()
         Path(scratch, "data", "a").write_text(yaml.safe_dump(page))
@@ -62,6 +66,26 @@ def _from_page_file(path: Path, wavelengths: Real, unit: Unit) -> Complex:
         except Exception as error:  # the library raises no narrower type
             raise InputError(f"{path} is not a page of refractiveindex.info: {error!r}.") from None
     return _from_page(str(path), material, wavelengths, unit)
+
+
+def _check_blocks(path: Path, page: Any) -> None:
+    """The library passes over a block or a column that it does not know, which may be the loss."""
+    blocks = page.get("DATA") if isinstance(page, dict) else None
+    if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
+        raise InputError(f"{path} is not a page of refractiveindex.info: it has no list DATA.")
+    for block in blocks:
+        kind = " ".join(str(block.get("type")).split())
+        if kind not in COLUMNS and not re.fullmatch(r"formula [1-9]", kind):
+            raise InputError(
+                f"{path} has data of the type {kind!r:.40}. Use {', '.join(COLUMNS)}, or formula "
+                "1 to 9."
+            )
+        for row in map(str.split, str(block.get("data")).splitlines() if kind in COLUMNS else ()):
+            if row and len(row) != COLUMNS[kind]:
+                raise InputError(
+                    f"{path}: `{kind}` needs {COLUMNS[kind]} numbers in each row, not "
+                    f"{' '.join(row)!r:.60}."
+                )
 
 
 def _from_page(name: str, material: Any, wavelengths: Real, unit: Unit) -> Complex:

@@ -2,7 +2,7 @@
 
 import keyword
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
 from pydantic import (
@@ -20,12 +20,18 @@ from metafarm.scene.cell import Order, Polarization
 from metafarm.solvers.settings import Overrides
 from metafarm.strict import Spec
 from metafarm.study.expressions import RESERVED
-from metafarm.units import NANOMETRES, NANOMETRES_TIMES_GHZ
+from metafarm.units import NANOMETRES, NANOMETRES_TIMES_GHZ, unit_named
 
 MAX_WAVELENGTHS = 10_000
 MAX_SITES = 200  # along each side of a macrocell
 Unit = Literal["nm", "um", "mm"]
 SpectralUnit = Literal[Unit, "m", "angstrom", "Hz", "GHz", "THz", "eV", "cm-1"]
+
+
+def _respelled(value: Any) -> Any:
+    """Accept a unit's other spellings, such as µm."""
+    ours = {unit_named(unit): unit for unit in get_args(SpectralUnit)}
+    return ours.get(unit_named(value), value) if isinstance(value, str) else value
 
 
 def _as_text(value: Any) -> str:
@@ -73,7 +79,8 @@ class Parameter(Spec):
 class MaterialSpec(Spec):
     library: str | None = None
     file: str | None = None
-    unit: SpectralUnit | None = None  # of the file's first column, where its header does not say
+    # The unit of the file's wavelengths or frequencies, where its header does not say.
+    unit: Annotated[SpectralUnit | None, BeforeValidator(_respelled)] = None
     n: PositiveFloat | None = None
     k: NonNegativeFloat | None = None
     permittivity: float | None = None
@@ -180,8 +187,8 @@ class LightSpec(Spec):
 
 class StudySpec(Spec):
     name: str = Field(min_length=1, max_length=100)
-    description: str = ""
-    unit: Unit
+    description: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)] = ""
+    unit: Annotated[Unit, BeforeValidator(_respelled)]
     parameters: dict[str, Parameter] = Field(default_factory=dict)
     materials: dict[str, MaterialSpec] = Field(default_factory=dict)
     cell: CellSpec

@@ -11,6 +11,7 @@ from metafarm.errors import StudyError
 from metafarm.text import read_lines
 
 MAX_BYTES, MAX_DEPTH, MAX_NODES = 1 << 20, 20, 100_000
+_NO_BREAK = re.compile(r"(?:^|[-:,])[ \xa0]+", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
@@ -56,11 +57,19 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def read_yaml(path: Path) -> Any:
-    text = "".join(read_lines(path, MAX_BYTES))
+    """Return a YAML file's content. An error gives the line, but not the file's name."""
+    # Text that is copied from a web page may have no-break spaces where YAML needs plain ones.
+    text = _NO_BREAK.sub(
+        lambda match: match[0].replace("\xa0", " "), "".join(read_lines(path, MAX_BYTES))
+    )
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise StudyError(f"line {line}: {error.problem}. Correct the YAML there.") from None
+        cause = str(error.problem)
+        if error.context and error.context_mark and error.context_mark.line + 1 != line:
+            cause += f", {error.context} that begins on line {error.context_mark.line + 1}"
+        remedy = "Indent with spaces, not tabs" if "'\\t'" in cause else "Correct the YAML there"
+        raise StudyError(f"line {line}: {cause}. {remedy}.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise StudyError(f"not YAML: {error}") from None
