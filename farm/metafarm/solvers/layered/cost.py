@@ -1,5 +1,8 @@
 """Says which scenes are solved in the frequency domain, and what one will cost."""
 
+import numpy as np
+
+from metafarm.arrays import Real
 from metafarm.scene import Scene
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.layered.grading import plan_mesh
@@ -9,6 +12,7 @@ from metafarm.solvers.layered.section import Section, cross_section
 from metafarm.solvers.settings import Settings
 
 LARGEST = 2000  # nodes in the coarsest mesh; beyond that, dense matrices are slower than time steps
+SETUP = 3e-3  # seconds to cut the section and to plan its meshes
 
 
 def suits(scene: Scene) -> bool:
@@ -31,19 +35,30 @@ def estimate(scene: Scene, settings: Settings) -> Estimate:
     nodes = largest = 0
     for kind in problems(section, light.polarizations):
         ladder = list(meshes(section, kind, settings))
-        costs = [_seconds(section, mesh) for mesh in ladder]
-        seconds, longest = seconds + sum(costs[:2]) + costs[2] / 3, longest + sum(costs)
+        costs = np.array([_seconds(section, mesh) for mesh in ladder])
+        # Most wavelengths need two meshes. One with corner plasmons needs three to six.
+        needed = np.where(section.plasmonic & (kind != "te"), 4, 2)
+        seconds += SETUP + costs[np.arange(len(ladder))[:, None] < needed].sum()
+        longest += SETUP + costs.sum()
         nodes, largest = max(nodes, ladder[1].size), max(largest, ladder[-1].size)
     grid = (nodes, 1, layers) if section.axis == 0 else (1, nodes, layers)
     matrices = 16 + 3 * (section.patterned[-1] - section.patterned[0] + 1)
     memory = 16 * matrices * (largest * (1 + section.conical)) ** 2
-    return Estimate(grid, section.period / nodes, seconds, longest, memory)
+    return Estimate(grid, section.period / nodes, float(seconds), float(longest), memory)
 
 
-def _seconds(section: Section, mesh: Mesh) -> float:
-    """The time that all wavelengths take on one mesh."""
-    size = mesh.size / 100
-    lossy = [section.eps[:, section.slabs[at].media].imag.any() for at in section.patterned]
-    work = 3 + sum(15 if absorbs else 4 for absorbs in lossy)
-    each = 3e-4 * (1 + len(lossy)) + 1e-3 * work * (1 + 2 * (mesh.kind == "conical")) * size**2.5
-    return 2e-3 + len(section.kx) * each
+def _seconds(section: Section, mesh: Mesh) -> Real:
+    """The time that each wavelength takes on one mesh, as fitted to timings on one core."""
+    families, patterned = 1 + section.conical, section.patterned
+    layers = patterned[-1] - patterned[0] + 1
+    damped = section.plasmonic & (mesh.kind != "te") & mesh.damping.any()
+    lossy = sum(
+        damped | section.eps[:, section.slabs[at].media].imag.any(axis=1) for at in patterned
+    )
+    modes = families * (0.9 * len(patterned) + 6.8 * lossy)
+    joining = 1.9 * families**2 * (layers + 1)
+    orders = 3.8 * (section.axis == 0 and section.kx.any())
+    overhead = 0.36 + 0.24 * families * layers + 0.03 * len(section.slabs)
+    # Matrix routines run faster as matrices grow, until their cost rises as the cube of the size.
+    size = max((mesh.size / 100) ** 2.4, (mesh.size / 140) ** 3)
+    return 1e-3 * (overhead + size * (modes + joining + orders))

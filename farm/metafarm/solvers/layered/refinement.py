@@ -15,14 +15,13 @@ from metafarm.solvers.layered.grading import plan_mesh
 from metafarm.solvers.layered.mesh import Kind, Mesh
 from metafarm.solvers.layered.section import Section, cross_section
 from metafarm.solvers.layered.spectra import Grating, flat_answers, to_scattering
-from metafarm.solvers.settings import Accuracy, Settings
+from metafarm.solvers.settings import MOST_GAIN, Accuracy, Settings
 
 FIRST_LEVEL: dict[Accuracy, int] = {"draft": 0, "standard": 0, "fine": 2}
 LAST_LEVEL = 9
 # Refinement ends at a mesh of this many nodes, or of twice as many as the first mesh has.
 BEARABLE: dict[Accuracy, int] = {"draft": 250, "standard": 450, "fine": 700}
 LINE_SHIFT = 1e-5  # the share of its wavelength by which a narrow line may still move
-MOST_GAIN = 0.005  # how far R + T may pass 1 in an answer that counts as converged
 
 
 def solve(scene: Scene, settings: Settings) -> Response:
@@ -31,7 +30,8 @@ def solve(scene: Scene, settings: Settings) -> Response:
     Args:
         scene: A scene that this method `suits`.
         settings: A grating has converged when two successive meshes agree, in every amplitude and
-            power at every wavelength, within twice the settling tolerance.
+            power at every wavelength, within twice the settling tolerance. A recheck halves that,
+            starts on a finer mesh, and uses no mirror.
 
     Raises:
         SolverError: If the spectrum is not finite.
@@ -66,9 +66,10 @@ def problems(
 
 def meshes(section: Section, kind: Kind, settings: Settings) -> Iterator[Mesh]:
     """The meshes that may be tried, coarsest first. There are at least three."""
-    first, limit = FIRST_LEVEL[settings.accuracy], BEARABLE[settings.accuracy]
+    first, limit = FIRST_LEVEL[settings.accuracy] + settings.recheck, BEARABLE[settings.accuracy]
+    symmetry = settings.symmetry and not settings.recheck
     for level in range(first, LAST_LEVEL + 1):
-        mesh = plan_mesh(section, kind, level, symmetry=settings.symmetry)
+        mesh = plan_mesh(section, kind, level, symmetry=symmetry)
         if level == first:
             limit = max(limit, 2 * mesh.size)
         if level > first + 2 and mesh.size > limit:
@@ -78,13 +79,12 @@ def meshes(section: Section, kind: Kind, settings: Settings) -> Iterator[Mesh]:
 
 def _refine(section: Section, kind: Kind, settings: Settings) -> tuple[Complex, bool]:
     """The answers as [wavelength, polarisation, number], and whether all of them have settled."""
-    count, tolerance = len(section.kx), 2 * settings.settling_tolerance
+    count, tolerance = len(section.kx), settings.settling_tolerance * (1 if settings.recheck else 2)
     ladder = (Grating(section, mesh) for mesh in meshes(section, kind, settings))
     fine = next(ladder)
     answers = np.array([fine.answers(at) for at in range(count)])
     # Corner plasmons converge slowly and may pause on the way, so they must stand still twice.
-    needed = 1 + (section.plasmonic & (kind != "te"))
-    agreed = np.zeros(count, int)
+    needed, agreed = 1 + (section.plasmonic & (kind != "te")), np.zeros(count, int)
     for grating in ladder:
         coarse, fine = fine, grating
         for at in np.flatnonzero(agreed < needed):

@@ -85,8 +85,14 @@ class Section:
 
         That needs a metal of low loss whose −ε is at most about three times a dielectric's ε.
         """
-        real, loss = self.eps.real, self.eps.imag
-        return ((loss < -real / 2) & (-real < 4 * real.max(axis=1, keepdims=True))).any(axis=1)
+        media = [[0], *(slab.media for slab in self.slabs), [self.end]]
+        found = np.zeros(len(self.omega), bool)
+        for at in self.patterned:
+            # The materials of this slab, and of what lies directly under and over it.
+            eps = self.eps[:, np.hstack(media[at : at + 3])]
+            densest = eps.real.max(axis=1, keepdims=True)
+            found |= ((eps.imag < -eps.real / 2) & (-eps.real < 4 * densest)).any(axis=1)
+        return found
 
     def detuned(self, share: float) -> Section:
         """The same structure and materials, at frequencies that are higher by `share`."""
