@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 
@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metafarm.arrays import Integers, Real
-from metafarm.dataset import Failure, Row, Writer, open_writer
+from metafarm.dataset import Failure, Row, open_writer
 from metafarm.dataset.schema import PROGRESS, Header, points_of, rows_of
 from metafarm.jobs import Executor, Job, Records, in_process
+from metafarm.progress import REDRAW_SECONDS, Bar, duration, progress_bar
 from metafarm.solvers import SolverSpec
 from metafarm.storage import Folder
 from metafarm.study import Study
@@ -48,6 +49,15 @@ class Progress:
     def failed(self) -> int:
         return sum(self.failures.values())
 
+    def describe(self) -> str:
+        """The rate, the failures and the time that is left, in a few words."""
+        rate = self.written / max(self.updated - self.started, 1e-9)
+        parts = [f"{rate:.3g} rows/s"] * bool(rate) + [f"{self.failed} failed"] * bool(self.failed)
+        if self.running:
+            left = self.wanted - self.done - self.failed
+            parts.append(f"{duration(left / rate)} left" if rate else "starting")
+        return ", ".join(parts)
+
     def count(self, record: Row | Failure) -> None:
         if isinstance(record, Failure):
             self.failures = dict(Counter(self.failures) + Counter([record.cause]))
@@ -66,18 +76,29 @@ def generate(
     folder: Folder,
     executor: Executor = in_process,
     watch: Callable[[Progress], None] | None = None,
+    title: str = "simulating",
 ) -> Progress:
     """Give each distinct point a row. The executor is not started if none is missing."""
     points = distinct(study.space.rounded(points))
     with open_writer(folder, Header(study, solver, solver.kind.revision)) as writer:
-        plan = _Plan(writer, points)
-        progress = Progress(len(points), plan.existing, unconverged=plan.unconverged)
+        study = writer.header.study
+        plan = JobPlan(study, points, points_of(study.space, writer.existing))
+        status = writer.existing["status"].take(plan.existing)
+        unconverged = pc.sum(pc.equal(status, "unconverged")).as_py() or 0
+        progress = Progress(len(points), len(plan.existing), unconverged=unconverged)
         if not plan.count:
             progress.running = False
             return progress
-        with closing(executor(writer.header.study, solver, plan.jobs(), plan.count)) as records:
+        jobs, saved = plan.jobs(writer.dataset.tables()), 0.0
+        with progress_bar() as bar, closing(executor(study, solver, jobs, plan.count)) as records:
             try:
-                _take(records, writer, progress, watch)
+                for record in counted(records, progress, bar, title):
+                    writer.add(record)
+                    if time.monotonic() > saved + PROGRESS_SECONDS:
+                        saved = time.monotonic()
+                        folder.write_json(PROGRESS, asdict(progress))
+                    if watch:
+                        watch(progress)
             finally:
                 writer.commit()  # before the executor is shut down, which takes a while
                 progress.running = False
@@ -85,20 +106,21 @@ def generate(
     return progress
 
 
-def _take(
-    records: Records, writer: Writer, progress: Progress, watch: Callable[[Progress], None] | None
-) -> None:
-    saved = 0.0
+def counted(records: Records, progress: Progress, bar: Bar, title: str) -> Records:
+    """Pass the records on, while keeping `progress` and the bar up to date.
+
+    It stops early if so many points have failed, and none has succeeded, that all would.
+    """
+    shown = 0.0
+    bar.show(title, progress.done, progress.wanted, "starting")
     for record in records:
-        writer.add(record)
         if record is not None:
             progress.count(record)
         progress.updated = time.time()
-        if progress.updated > saved + PROGRESS_SECONDS:
-            saved = progress.updated
-            writer.folder.write_json(PROGRESS, asdict(progress))
-        if watch:
-            watch(progress)
+        if progress.updated > shown + REDRAW_SECONDS:
+            shown = progress.updated
+            bar.show(title, progress.done, progress.wanted, progress.describe())
+        yield record
         if progress.failed >= GIVE_UP_AFTER and not progress.done:
             return
 
@@ -115,18 +137,19 @@ def find_rows(points: Real, among: Real) -> Integers:
     return pc.index_in(keys(points), keys(among)).fill_null(-1).to_numpy()
 
 
-class _Plan:
-    """The missing points, with each symmetric copy attached to the first of its kind."""
+class JobPlan:
+    """The `points` that are not among those `stored`, as jobs.
 
-    def __init__(self, writer: Writer, points: Real) -> None:
-        self.writer, study = writer, writer.header.study
-        stored = points_of(study.space, writer.existing)
+    Each symmetric copy is attached to the first point of its kind, which alone is simulated.
+
+    Attributes:
+        existing: Where the points that need no job are in `stored`.
+        count: The number of jobs.
+    """
+
+    def __init__(self, study: Study, points: Real, stored: Real) -> None:
         found = find_rows(points, stored)
-        self.existing = int((found >= 0).sum())
-        status = writer.existing["status"].take(found[found >= 0])
-        self.unconverged = pc.sum(pc.equal(status, "unconverged")).as_py() or 0
-
-        self.stored = len(stored)
+        self.study, self.existing, self.stored = study, found[found >= 0], len(stored)
         self.points = np.vstack([stored, points[found < 0]])
         everything = np.arange(len(self.points))
         source, twin_of = everything.copy(), np.zeros(len(everything), int)
@@ -144,8 +167,9 @@ class _Plan:
         self.reused = np.unique(self.sources[self.sources < self.stored])
         self.count = len(self.fresh) + len(self.reused)
 
-    def jobs(self) -> Iterator[Job]:
-        for at, row in self._reused_rows():
+    def jobs(self, tables: Iterable[pa.Table] = ()) -> Iterator[Job]:
+        """`tables` hold the stored rows in order. They are read only if one has a missing copy."""
+        for at, row in self._reused_rows(tables):
             yield Job(self.points[at], self._copies(at), row)
         for at in map(int, self.fresh):
             yield Job(self.points[at], self._copies(at))
@@ -154,9 +178,9 @@ class _Plan:
         start, stop = self.sources.searchsorted([at, at + 1])
         return tuple((self.twins[self.twin_of[c]], self.points[c]) for c in self.copies[start:stop])
 
-    def _reused_rows(self) -> Iterator[tuple[int, Row]]:
-        first, study = 0, self.writer.header.study
-        for table in self.writer.dataset.tables() if len(self.reused) else ():
+    def _reused_rows(self, tables: Iterable[pa.Table]) -> Iterator[tuple[int, Row]]:
+        first, study = 0, self.study
+        for table in tables if len(self.reused) else ():
             wanted = self.reused[(self.reused >= first) & (self.reused < first + len(table))]
             yield from zip(wanted, rows_of(study, table.take(wanted - first)), strict=True)
             first += len(table)

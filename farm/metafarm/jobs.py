@@ -23,6 +23,8 @@ from metafarm.study.twins import Twin
 
 GPU_CELLS = 16e6  # before symmetry; enough to give each of a large GPU's threads several columns
 MOST_AT_ONCE = 64
+BATCH_SECONDS = 0.05  # jobs shorter than this travel to another process together
+LARGE_SECONDS = 5.0  # a job this long is worth several cores, if they would otherwise be idle
 
 Record = Row | Failure
 Records = Generator[Record | None]
@@ -68,6 +70,14 @@ def run_job(study: Study, solver: Solver, job: Job) -> list[Record]:
         return _records(study, solver, job)
 
 
+def attempt(study: Study, solver: Solver, job: Job) -> list[Record]:
+    """Run a job once. A crash of the solver is recorded as the job's failure."""
+    try:
+        return run_job(study, solver, job)
+    except SolverCrash as error:
+        return job.failed("crash", str(error))
+
+
 def _records(study: Study, solver: Solver, job: Job) -> list[Record]:
     source = job.known or _simulate(study, solver, job.point)
     if isinstance(source, Failure):
@@ -110,23 +120,17 @@ def in_process(study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int
 
 def run_jobs(study: Study, solver: Solver, jobs: Iterator[Job], settings: Settings) -> Records:
     """One job after another on the CPU, and many at once on a GPU."""
-
-    def attempt(job: Job) -> list[Record]:
-        try:
-            return run_job(study, solver, job)
-        except SolverCrash as error:
-            return job.failed("crash", str(error))
-
     if not isinstance(solver, GpuSolver):
         for job in jobs:
-            yield from attempt(job)
+            yield from attempt(study, solver, job)
         return
     width = at_once(solver.estimate(typical_scene(study), settings))
     running: set[Future[list[Record]]] = set()
     # Each run limits BLAS too, but runs that end out of order would restore the wrong number.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(width) as pool:
         while True:
-            running |= {pool.submit(attempt, job) for job in islice(jobs, width - len(running))}
+            for job in islice(jobs, width - len(running)):
+                running.add(pool.submit(attempt, study, solver, job))
             if not running:
                 return
             done, running = wait(running, return_when=FIRST_COMPLETED)

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-LOOK_SECONDS = 1.0
+LOOK_SECONDS, REMOVALS = 1.0, 10
 
 
 def running(processes: Iterable[psutil.Process], program: str) -> set[psutil.Process]:
@@ -29,6 +30,8 @@ def running(processes: Iterable[psutil.Process], program: str) -> set[psutil.Pro
 
 def family(roots: Collection[psutil.Process], program: str) -> set[psutil.Process]:
     """`roots`, and those of their descendants that run `program`."""
+    if not roots:
+        return set()
     children = defaultdict(list)
     for process in psutil.process_iter(["ppid"]):
         children[process.info["ppid"]].append(process)
@@ -45,31 +48,55 @@ class Reaper:
     def __init__(self, roots: Iterable[psutil.Process], folder: str, program: str = "") -> None:
         # In a session of its own, it outlives a signal to this process's group.
         self._child = subprocess.Popen(
-            [sys.executable, "-P", __file__, folder, program, *(str(root.pid) for root in roots)],
+            [sys.executable, "-P", __file__, folder, program],
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
+        self.watch(roots)
+
+    def watch(self, roots: Iterable[psutil.Process]) -> None:
+        """Add more roots."""
+        assert self._child.stdin
+        self._child.stdin.write("".join(f"{root.pid}\n" for root in roots).encode())
+        self._child.stdin.flush()
 
     def reap(self) -> None:
         """End them now."""
         self._child.communicate()
 
 
-def _watch(folder: str, program: str, *pids: str) -> None:
-    known = set()
-    for pid in pids:
-        with suppress(psutil.Error):
-            known.add(psutil.Process(int(pid)))  # it will not mistake a later owner of the id
-    closed = threading.Thread(target=sys.stdin.read)
-    closed.start()
+def _watch(folder: str, program: str) -> None:
+    roots: list[psutil.Process] = []
+
+    def listen() -> None:
+        for line in sys.stdin:
+            with suppress(psutil.Error):
+                # A `Process` does not mistake a later owner of its id for itself.
+                roots.append(psutil.Process(int(line)))
+
+    listening = threading.Thread(target=listen)
+    listening.start()
+    known: set[psutil.Process] = set()
     # An orphan can no longer be found through its parent, so descendants are noted as they come.
-    while closed.is_alive():
-        known = {process for process in family(known, program) if process.is_running()}
-        closed.join(LOOK_SECONDS)
-    for process in family(known, program):
+    while listening.is_alive():
+        known = {process for process in family(known | {*roots}, program) if process.is_running()}
+        listening.join(LOOK_SECONDS)
+    known = family(known | {*roots} | _at_home_in(folder), program)
+    for process in known:
         with suppress(psutil.Error):
             process.kill()
-    shutil.rmtree(folder, ignore_errors=True)
+    # A process that is dying may still write a file.
+    for _ in range(REMOVALS):
+        shutil.rmtree(folder, ignore_errors=True)
+        if not Path(folder).exists():
+            break
+        time.sleep(LOOK_SECONDS / 10)
+
+
+def _at_home_in(folder: str) -> set[psutil.Process]:
+    """Processes that were started with the folder as their home, and were not named in time."""
+    processes = psutil.process_iter(["environ"])
+    return {p for p in processes if (p.info["environ"] or {}).get("HOME") == folder}
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
-"""`simulate`: from a study to a dataset, on the fleet."""
+"""`simulate`: from a study to a dataset."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 from metafarm.errors import InputError
 from metafarm.generate import Progress, generate
-from metafarm.jobs import Executor, Job, Records
+from metafarm.jobs import Executor
+from metafarm.placement import Automatic
 from metafarm.points import Points, read_points
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import LEVELS, Accuracy
@@ -35,15 +36,34 @@ def simulate(
     timeout: float | None = None,
     watch: Callable[[Progress], None] | None = None,
 ) -> Progress:
-    """Simulate the points that `out` does not have yet, and return what was done.
+    """Simulate the points that the dataset in `out` does not have yet, and return what was done.
 
-    Choose them with one of `samples`, `grid` and `points`. A point that fails is logged and
-    counted in the result, and is tried again by the next call. `outputs` keeps fewer columns.
+    Choose the points with one of `samples`, `grid` and `points`. A point that fails is logged and
+    counted in the result, and is tried again by the next call. A small job runs without Ray.
+
+    Args:
+        study: A study file, a built-in study's name, a dictionary or a `Study`.
+        out: The dataset's folder, or s3://bucket/prefix.
+        samples: How many points to sample from the study's ranges, with `sampler` and `seed`.
+        grid: Take every point of the grid that the parameters' steps define.
+        points: A table of points: a file, a dataset, a DataFrame or a dictionary of columns.
+        outputs: The columns to keep. By default, all of the study's.
+        solver: The solver's name.
+        accuracy: `draft`, `standard` or `fine`.
+        workers: The most structures to simulate at once. By default, one for each core.
+        address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
+        threads: Cores for each structure.
+        timeout: Seconds that one structure may take. Without it, a study whose structures would
+            each take hours is refused.
+        watch: Is called with the progress, many times during the run.
     """
     study = load_study(study).keeping(outputs)
     chosen = (samples is not None) + grid + (points is not None)
     if chosen > 1 or (not chosen and study.space.size):
         raise InputError("Choose the points with exactly one of --samples, --grid and --points.")
+    spec = choose_solver(study, solver, accuracy, address)
+    executor = Automatic(address, workers, threads, timeout)
+    executor.require_feasible(study, spec)
     if points is not None:
         values, _ = read_points(study, points)
         study.space.check(values, "Correct the point, or change the study.")
@@ -51,8 +71,6 @@ def simulate(
         values = sampling.sample(study.space, samples, sampler, seed)
     else:
         values = sampling.grid(study.space)
-    spec = choose_solver(study, solver, accuracy, address)
-    executor = on_fleet(address=address, workers=workers, threads=threads, timeout=timeout)
     return generate(study, spec, values, Folder.at(out), executor, watch)
 
 
@@ -68,11 +86,5 @@ def choose_solver(study: Study, name: str, accuracy: Accuracy, address: str | No
 
 
 def on_fleet(**options: Any) -> Executor:
-    """An executor that imports and starts Ray only when there is work for it."""
-
-    def execute(study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int) -> Records:
-        from metafarm.fleet import Fleet
-
-        return Fleet(**options)(study, solver, jobs, count)
-
-    return execute
+    """An executor that runs small jobs here, and the others on Ray. See `Automatic`."""
+    return Automatic(**options)

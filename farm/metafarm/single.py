@@ -1,4 +1,4 @@
-"""One structure at a time, in this process and without Ray."""
+"""`solve`, `field_maps` and `show`: results that are returned, and not stored in a dataset."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -10,7 +10,10 @@ import numpy as np
 
 from metafarm.arrays import Real
 from metafarm.errors import InputError
-from metafarm.response import Response, grazing
+from metafarm.placement import Automatic
+from metafarm.points import Points
+from metafarm.progress import progress_bar
+from metafarm.response import grazing
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
 from metafarm.simulation import StudySource, choose_solver
@@ -19,25 +22,63 @@ from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study, load_study
-from metafarm.study.messages import suggestion
 from metafarm.study.sampling import sample
 from metafarm.study.twins import find_twins
+from metafarm.sweep import axes_of, point_at, solve_grid, solve_table
 
 Values = Mapping[str, Any] | None
 
 
 def solve(
     study: StudySource,
-    at: Values = None,
+    at: Values | Points = None,
     *,
     solver: str = "yee",
     accuracy: Accuracy = "standard",
-    threads: int = 1,
-) -> Response:
-    """The response of the structure whose parameters are `at`."""
+    threads: int | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    timeout: float | None = None,
+) -> Any:
+    """Simulate one structure or many, and return the results without storing anything.
+
+    Args:
+        study: A study file, a built-in study's name, a dictionary or a `Study`.
+        at: The parameters' values, in the study's units, in one of three forms.
+            One point is a dictionary with a number for each parameter. A grid is such a
+            dictionary with lists in it, as in `{"length": [200, 220], "width": 90}`; every
+            combination is solved. A table has a row for each point: a DataFrame, an Arrow table,
+            a list of dictionaries, a [point, parameter] array, a CSV or Parquet file, or a dataset.
+        solver: The solver's name.
+        accuracy: `draft`, `standard` or `fine`.
+        threads: Cores for each structure.
+        workers: The most structures to simulate at once. By default, one for each core.
+        address: A Ray cluster, as HOST:PORT, for a grid or a table.
+        timeout: Seconds that one structure of a grid or a table may take. Without it, work that
+            would take hours is refused.
+
+    Returns:
+        For one point, a `Response`. Otherwise an `xarray.Dataset` with a variable for each of the
+        study's outputs, such as `transmittance_x` and the complex `t_xx`. Their dimensions are the
+        grid's parameters, or `point` for a table, and then `wavelength`. Its variable `status` is
+        `ok`, `unconverged`, `failed`, or `infeasible` where a grid's point breaks a constraint.
+        The outputs of the last two are NaN.
+    """
     study = load_study(study)
-    with closing(choose_solver(study, solver, accuracy, None).build(threads)) as built:
-        return built.solve(study.scene(point_at(study, at)))
+    spec = choose_solver(study, solver, accuracy, address)
+    executor = Automatic(address, workers, threads, timeout)
+    if isinstance(at, list) and all(isinstance(row, Mapping) for row in at):
+        at = np.reshape([point_at(study, row, False) for row in at], (len(at), study.space.size))
+    if at is not None and not isinstance(at, Mapping):
+        return solve_table(study, at, spec, executor)
+    if at and axes_of(study, at):
+        return solve_grid(study, at, spec, executor)
+    if address:
+        raise InputError("One structure is solved in this process. Leave `address` out.")
+    scene = study.scene(point_at(study, at))
+    executor.require_feasible(study, spec, scene)
+    with progress_bar("simulating"), closing(spec.build(threads or 1)) as built:
+        return built.solve(scene)
 
 
 def field_maps(
@@ -61,7 +102,8 @@ def field_maps(
         )
     scene = study.scene(point_at(study, at))
     scene = replace(scene, light=replace(scene.light, wavelengths=tuple(wavelengths)))
-    with closing(choose_solver(study, solver, accuracy, None).build(threads)) as built:
+    spec = choose_solver(study, solver, accuracy, None)
+    with progress_bar("simulating"), closing(spec.build(threads)) as built:
         return built.fields(scene, cuts, polarization)
 
 
@@ -103,20 +145,3 @@ def show(
         save_png(cell_figure(scene, study.spec.unit), out)
     named = np.array(study.light.wavelengths)[grazing(scene)].tolist()
     return Preview(study, point, scene, estimate, named, len(find_twins(study)))
-
-
-def point_at(study: Study, values: Values) -> Real:
-    values, parameters = values or {}, study.spec.parameters
-    for name in values.keys() - parameters.keys():
-        raise InputError(f"{name!r} is not a parameter. {suggestion(name, parameters)}")
-    for name in parameters.keys() - values.keys():
-        raise InputError(
-            f"The parameter {name} has no value. Give one for each of {', '.join(parameters)}."
-        )
-    try:
-        parts = [np.broadcast_to(np.ravel(values[n]), p.size) for n, p in parameters.items()]
-        point = np.hstack([[], *parts]).astype(float)
-    except ValueError:
-        raise InputError("Give each parameter one number, or one for every site.") from None
-    study.space.check(point[None], "Correct the value, or change the study.")
-    return point

@@ -87,11 +87,11 @@ def test_soap_goes_further_than_adam_in_the_same_steps(tmp_path):
 def test_soap_takes_no_great_step_when_its_basis_changes():
     """The gradient turns just before the basis is found anew, and is then gone."""
     weight = torch.nn.Parameter(torch.zeros(1, 4, 4))
-    optimizer, corners = Soap([weight], 1.0, 0.0), torch.eye(4).diag_embed()
+    optimizer, corners = Soap([weight], 0.0), torch.eye(4).diag_embed()
     for step in range(1, REFRESH + 1):
         weight.grad = (corners[0] + 1e4 * corners[1] * (step == REFRESH - 1))[None]
         before = weight.detach().clone()
-        optimizer.step()
+        optimizer.step(1.0)
         assert (weight - before).abs().max() < 10
 
 

@@ -3,10 +3,10 @@
 import os
 import pickle
 import sys
-import tempfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ import ray
 import ray.train
 import ray.train.collective
 import ray.train.torch
-import safetensors.torch
 import torch
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -23,16 +22,19 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from metafarm.arrays import Integers, Real
 from metafarm.dataset.remote import Served
 from metafarm.errors import MetafarmError, SetupError
-from metafarm.fleet.cluster import connect, environment, possible_nodes
+from metafarm.fleet.cluster import connect, environment, possible_nodes, root_cause
+from metafarm.progress import progress_bar
+from metafarm.scratch import scratch_folder
 from metafarm.storage import Folder
 from metafarm.threads import in_background
 from metafarm_training.backend import OwnGroup
 from metafarm_training.data import Shard
 from metafarm_training.desk import Desk
-from metafarm_training.fit import Fitted, Task, fit, pack
+from metafarm_training.fit import Fitted, Task, fit
 from metafarm_training.worker import Worker
 
 MAX_FAILURES, LEAVING_SECONDS = 3, 20
+NOTE_SECONDS = 1.0  # between two reports of progress
 SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # by default, the end of a fit is noticed 2 s late
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "900",  # time for an autoscaler to boot a node
@@ -57,7 +59,7 @@ def training_group(
     """
     with (
         connect(address, cpus=workers),
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        scratch_folder() as scratch,
         environment(SETTINGS),
     ):
         local = all(node["NodeManagerAddress"].startswith("127.") for node in ray.nodes())
@@ -67,7 +69,7 @@ def training_group(
         node = ray.get_runtime_context().get_node_id()
         here = NodeAffinitySchedulingStrategy(node, soft=False)
         desk: Any = ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here).remote()
-        rendezvous = scratch if local or workers == 1 else None
+        rendezvous = str(scratch) if local or workers == 1 else None
         trainer = DataParallelTrainer(
             _serve,
             train_loop_config={"desk": desk, "node": node, "rendezvous": rendezvous},
@@ -80,7 +82,7 @@ def training_group(
                 resources_per_worker=None if gpu or own_cores else NO_CORE,
             ),
             run_config=ray.train.RunConfig(
-                storage_path=scratch,
+                storage_path=str(scratch),
                 failure_config=ray.train.FailureConfig(MAX_FAILURES, controller_failure_limit=0),
             ),
         )
@@ -89,9 +91,13 @@ def training_group(
         def fitter(task: Task, folder: Folder, checkpoint: str) -> Fitted:
             # Inside a list, the task is passed on without the desk loading torch to open it.
             answer = desk.ask.remote([ray.put((task, folder, checkpoint))]).future()
-            wait([answer, group], return_when=FIRST_COMPLETED)
+            with progress_bar() as bar:
+                while not wait([answer, group], NOTE_SECONDS, FIRST_COMPLETED).done:
+                    with suppress(ray.exceptions.RayError):  # the answer then carries the error
+                        if noted := ray.get(desk.progress.remote()):
+                            bar.show(*noted)
             if error := (answer if answer.done() else group).exception():
-                cause = str(error).strip().splitlines()[-1]
+                cause = root_cause(error)
                 raise SetupError(f"Training on {workers} worker(s) failed: {cause}") from error
             result = pickle.loads(answer.result())
             if isinstance(result, MetafarmError):
@@ -146,11 +152,16 @@ def _serve(config: dict[str, Any]) -> None:
 def _answer(
     worker: Worker, desk: Any, task: Task, folder: Folder, checkpoint: str
 ) -> Fitted | MetafarmError:
-    stored = ray.get(desk.call.remote(Folder.read_if_present, folder, checkpoint))
-    worker = replace(
-        worker,
-        resume=safetensors.torch.load(stored) if stored else None,
-        save=lambda state: ray.get(desk.call.remote(Folder.write, folder, checkpoint, pack(state))),
+    noted = 0.0
+
+    def advance(title: str, done: int, steps: int) -> None:
+        nonlocal noted
+        if not worker.rank and time.monotonic() > noted + NOTE_SECONDS:
+            noted = time.monotonic()
+            desk.note.remote(title, done, steps)
+
+    worker = replace(worker, advance=advance).resuming(
+        folder, checkpoint, lambda *call: ray.get(desk.call.remote(*call))
     )
     try:
         fitted = fit(task, worker)

@@ -1,13 +1,13 @@
 """Runs trials on Ray Tune, quietly, and keeps their metrics for TensorBoard."""
 
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
 from ray import tune
 
 from metafarm.errors import MetafarmError, SetupError
-from metafarm.fleet.cluster import environment
+from metafarm.fleet.cluster import environment, root_cause
+from metafarm.scratch import scratch_folder
 from metafarm.storage import Folder
 
 RESTARTS = 2  # of a trial whose process died
@@ -27,13 +27,13 @@ def run_trials(
     watch: Callable[[], None] | None,
 ) -> list[tune.Result]:
     """A trial that reports a `refusal` has its error raised here."""
-    with tempfile.TemporaryDirectory() as scratch, environment(SETTINGS):
+    with scratch_folder() as scratch, environment(SETTINGS):
         grid = tune.Tuner(
             trainable,
             param_space=space,
             tune_config=config,
             run_config=tune.RunConfig(
-                storage_path=folder.path(LOGS) if folder.is_local else scratch,
+                storage_path=folder.path(LOGS) if folder.is_local else str(scratch),
                 verbose=0,
                 progress_reporter=tune.CLIReporter(),  # a notebook's would leave an empty display
                 callbacks=[_Watcher(watch)] if watch else [],
@@ -44,7 +44,7 @@ def run_trials(
     results = [grid[at] for at in range(len(grid))]
     for result in results:
         if result.error:
-            raise SetupError(f"A trial failed: {result.error}")
+            raise SetupError(f"A trial failed: {root_cause(result.error)}") from result.error
         if result.metrics and "refusal" in result.metrics:
             raise MetafarmError(result.metrics["refusal"])
     return results

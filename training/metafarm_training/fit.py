@@ -14,10 +14,10 @@ from metafarm.errors import InputError
 from metafarm_training.batches import Batch, Batches, Rows, encode, tensors
 from metafarm_training.data import Examples
 from metafarm_training.models import Moment, Network
-from metafarm_training.optimizers import build_optimizer
+from metafarm_training.optimizers import Optimizer, build_optimizer
 from metafarm_training.precision import training_arithmetic
 from metafarm_training.recipe import Recipe, Stage
-from metafarm_training.worker import State, Worker
+from metafarm_training.worker import State, Worker, pack
 
 SAMPLE_ROWS, SAMPLE_VALUES = 1024, 8_000_000  # of each sample, whatever the dataset's size
 LOOKS = 20  # validations in a stage that does not need one after every epoch
@@ -67,10 +67,6 @@ def room_for_rows(recipe: Recipe, device: torch.device) -> float:
     if recipe.memory_mb or device.type != "cuda":
         return (recipe.memory_mb or MEMORY_MB) * 2**20
     return min(torch.cuda.mem_get_info(device)[1], psutil.virtual_memory().total) / 5
-
-
-def pack(state: State) -> bytes:
-    return safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in state.items()})
 
 
 def loss_of(errors: Tensor, stage: Stage, epoch: float, wavelengths: int) -> Tensor:
@@ -140,17 +136,22 @@ class _Fit:
         optimizer = build_optimizer(stage, weights)
         best, running = {}, torch.zeros(2, device=worker.device)
         if resume:
-            _restore(optimizer, resume)
-            best, running = _part(resume, "best."), resume["running"].to(worker.device)
+            resume = {name: value.to(worker.device) for name, value in resume.items()}
+            optimizer.states = [_part(resume, f"optimizer.{at}.") for at in range(len(weights))]
+            best, running = _part(resume, "best."), resume["running"]
         per_epoch = self.batches.steps_per_epoch(stage.batch)
         steps = stage.length(per_epoch)
         every = per_epoch if stage.halve_after or stage.stop_after else math.ceil(steps / LOOKS)
         _, halvings = _patience(self._losses(number), stage)
+        stages = len(self.task.recipe.stages)
+        title = f"training, stage {number + 1} of {stages}" if stages > 1 else "training"
         for step in range(done, steps):
+            worker.advance(title, step, steps)
             epoch, at = divmod(step, per_epoch)
             batch = self.batches.take(network, stage.batch, number, epoch, at)
             moment = Moment(stage.trains, step, (step + 1) / steps)
-            optimizer.zero_grad(set_to_none=False)
+            for gradient in gradients:
+                gradient.zero_()
             if len(batch.inputs):
                 loss = self._loss(batch, stage, epoch + 1, moment)
                 loss.backward()
@@ -159,8 +160,7 @@ class _Fit:
             worker.add_all(gradients)
             if stage.clip:
                 torch.nn.utils.clip_grad_norm_(weights, stage.clip)
-            optimizer.param_groups[0]["lr"] = _learning_rate(stage, step, steps, halvings)
-            optimizer.step()
+            optimizer.step(_learning_rate(stage, step, steps, halvings))
             if (step + 1) % every == 0 or step + 1 == steps:
                 trained.eval()
                 self._look(number, (step + 1) / per_epoch, running)
@@ -207,13 +207,13 @@ class _Fit:
         return [entry[-1] for entry in self.history if entry[0] == number]
 
     def _checkpoint(
-        self, position: list[int], optimizer: torch.optim.Optimizer, best: State, running: Tensor
+        self, position: list[int], optimizer: Optimizer, best: State, running: Tensor
     ) -> None:
         if self.worker.rank or time.monotonic() < self.saved + self.task.recipe.checkpoint_seconds:
             return
         state = {f"model.{name}": value for name, value in self.network.state_dict().items()}
         state |= {f"best.{name}": value for name, value in best.items()}
-        for at, moments in optimizer.state_dict()["state"].items():
+        for at, moments in enumerate(optimizer.states):
             state |= {f"optimizer.{at}.{name}": value for name, value in moments.items()}
         state |= {
             "position": torch.tensor(position),
@@ -251,12 +251,6 @@ def _load_matching(network: Network, state: State) -> None:
     if not same:
         raise InputError("The starting model shares no weights with this recipe's network.")
     network.load_state_dict(same, strict=False)
-
-
-def _restore(optimizer: torch.optim.Optimizer, state: State) -> None:
-    empty = optimizer.state_dict()
-    moments = {at: _part(state, f"optimizer.{at}.") for at in empty["param_groups"][0]["params"]}
-    optimizer.load_state_dict(empty | {"state": moments})
 
 
 def _part(state: State, prefix: str) -> State:

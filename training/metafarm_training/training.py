@@ -1,9 +1,9 @@
 """`train` and `predict`: from datasets to a saved model, and from that to spectra."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,13 @@ from metafarm.errors import DatasetError, InputError
 from metafarm.exchange.exporting import export_folder
 from metafarm.locks import exclusive
 from metafarm.points import Points
-from metafarm.storage import Folder, Location
+from metafarm.progress import progress_bar
+from metafarm.storage import Folder, Location, as_json
 from metafarm.study import Study
 from metafarm_training.data import Examples, load_examples
-from metafarm_training.fit import SAMPLE_ROWS, Fitted, Task, fit
+from metafarm_training.fit import SAMPLE_ROWS, Task
+from metafarm_training.fitters import Fitter, choosing_fitter
+from metafarm_training.fitters import in_process as in_process
 from metafarm_training.loading import kind_of, load_model, load_surrogate
 from metafarm_training.recipe import Recipe, RecipeSource, load_recipe
 from metafarm_training.stored import METADATA, WEIGHTS, Model, study_differences
@@ -30,8 +33,7 @@ from metafarm_training.stored import METADATA, WEIGHTS, Model, study_differences
 MIN_STRUCTURES, MIN_VALIDATION = 4, 8
 CHECKPOINT, HISTORY = "_checkpoint-", "history.json"
 Datasets = Location | Sequence[Location]
-# Fits a task. It may keep its progress in the named file of the folder.
-Fitter = Callable[[Task, Folder, str], Fitted]
+on_ray_train = choosing_fitter
 
 
 def train(
@@ -47,49 +49,36 @@ def train(
     seed: int = 0,
     include_unconverged: bool = False,
 ) -> Model:
-    """Train a recipe on Ray Train, and save the model in `out`.
+    """Train a recipe on one or more datasets, save the model in `out`, and return it.
 
-    Of datasets that are given as URLs, each worker downloads only the shards of its own share.
-    An interrupted call resumes. A model of the same study that is already there is kept if it has
-    the same rows, recipe and seed, and is otherwise replaced.
+    A small network is trained in this process, and any other on Ray Train. An interrupted call
+    resumes. A model of the same study that is already in `out` is kept if it has the same rows,
+    recipe and seed, and is otherwise replaced. Other files in `out` are never changed.
 
     Args:
+        datasets: Folders or URLs, of one study, solver and accuracy. From a URL, each worker
+            downloads only the shards of its own share.
+        out: The model's folder, or s3://bucket/prefix.
+        recipe: A recipe file, or a built-in recipe's name.
         effort: Multiplies the recipe's steps and epochs.
         start: A model, of any study, whose weights to begin from.
         drafts: Coarser runs of the same study. The model predicts, and is judged on, `datasets`.
+        workers: Ray Train workers that share each batch. Each takes a GPU if there are enough.
+        address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
+        seed: Decides the first weights and the order of the batches.
+        include_unconverged: Also learn from the rows whose runs did not settle.
     """
     examples = open_examples(datasets, unconverged=include_unconverged)
     chosen = load_recipe(recipe, examples.study).scaled(effort)
     first = load_model(start) if start else None
     coarse = open_examples(drafts, unconverged=include_unconverged) if drafts else None
-    with on_ray_train(workers, address) as fitter:
+    with progress_bar("training"), choosing_fitter(workers, address) as fitter:
         return train_on(examples, Folder.at(out), chosen, seed, fitter, first, coarse=coarse)
 
 
 def open_examples(datasets: Datasets, *, unconverged: bool = False) -> Examples:
     places = [datasets] if isinstance(datasets, str | PathLike | Folder) else datasets
     return load_examples([open_dataset(place) for place in places], unconverged=unconverged)
-
-
-@contextmanager
-def on_ray_train(workers: int, address: str | None) -> Iterator[Fitter]:
-    """One group of Ray Train workers for any number of fits. It starts when first needed."""
-    with ExitStack() as stack:
-        started: list[Fitter] = []
-
-        def fitter(task: Task, folder: Folder, checkpoint: str) -> Fitted:
-            from metafarm_training.distributed import training_group
-
-            if not started:
-                started.append(stack.enter_context(training_group(workers, address)))
-            return started[0](task, folder, checkpoint)
-
-        yield fitter
-
-
-def in_process(task: Task, folder: Folder, checkpoint: str) -> Fitted:
-    """A `Fitter` that needs no Ray, and keeps no checkpoint."""
-    return fit(task)
 
 
 def plan_task(
@@ -154,17 +143,20 @@ def train_on(
     header, points = task.examples.header, task.examples.points
     key = [header.identity(), digest(points.tobytes()), recipe.model_dump(), seed]
     key += [start and start.provenance["job"], coarse is not None and coarse.header.identity()]
-    job = digest(json.dumps(key, sort_keys=True).encode())
+    # The points alone do not identify the rows: an import can give the same ones other spectra.
+    job = _digest([*key, examples.fingerprint, coarse is not None and coarse.fingerprint])
     points = points[:, : examples.study.space.size]
-    if not any(
-        name in (METADATA, HISTORY) or name.startswith((CHECKPOINT, WEIGHTS))
-        for name in folder.names()
-    ):
+    folder.require_own(METADATA, HISTORY)
+    if not folder.own_names(METADATA, HISTORY, f"{WEIGHTS}*", f"{CHECKPOINT}*"):
         folder.require_empty("a model")
     with exclusive(folder):
-        if folder.has(METADATA):
+        if folder.read_if_present(METADATA):  # an interrupted upload may have left it empty
             existing = load_model(folder)
-            if existing.provenance["job"] == job:
+            made = existing.provenance
+            sources = [examples.sources, coarse.sources if coarse is not None else None]
+            # Release 0.1 left the spectra out of its key, but noted its datasets' snapshots.
+            same_data = [made["datasets"], made.get("drafts")] == sources
+            if made["job"] == job or (made["job"] == _digest(key) and same_data):
                 return existing
             for found in differences(existing.header.identity(), header.identity()):
                 raise DatasetError(
@@ -184,12 +176,12 @@ def train_on(
         bounds = _trained_ranges(examples.study, points, len(examples) + len(coarse or ()))
         model = kind_of(recipe).assemble(header, recipe, fitted.weights, bounds, provenance)
         model = model.validated(fitted.validation).remembering(points, task.training, start)
-        folder.write_json(HISTORY, fitted.history)
-        model.save(folder)
-        for name in folder.names():
-            if name.startswith(CHECKPOINT):
-                folder.remove(name)
+        model.save(folder, {HISTORY: as_json(fitted.history)})
     return model
+
+
+def _digest(key: list[Any]) -> str:
+    return digest(json.dumps(key, sort_keys=True).encode())
 
 
 def _trained_ranges(study: Study, points: Real, rows: int) -> Real:
@@ -207,7 +199,16 @@ def predict(
     *,
     extrapolate: bool = False,
 ) -> int:
-    """Write predictions to a Parquet file, a part at a time, and return the number of rows."""
+    """Write a model's predictions to a Parquet file, and return the number of rows.
+
+    The points are read, predicted and written a part at a time, so memory does not grow with them.
+
+    Args:
+        model: A model, its folder, or its campaign's folder.
+        points: A table, a Parquet file, a dataset, a DataFrame or a dictionary of columns.
+        out: The .parquet file to write. It appears only once it is whole.
+        extrapolate: Allow points outside the ranges that the model was trained on.
+    """
     parts = load_surrogate(model).predict_in_parts(points, extrapolate=extrapolate)
     return write_parquet(parts, Path(out), points)
 
@@ -218,7 +219,13 @@ def write_parquet(parts: Iterator[pa.Table], out: Path, source: object) -> int:
     if isinstance(source, str | PathLike) and out.resolve() == Path(source).resolve():
         raise InputError(f"{out} holds the points. Write the results to another file.")
     folder = export_folder(out)
-    first = next(parts)
-    with folder.create(out.name) as file, pq.ParquetWriter(file, first.schema, **PARQUET) as writer:
-        writer.write_table(first)
-        return len(first) + sum(writer.write_table(part) or len(part) for part in parts)
+    first, rows = next(parts), 0
+    with (
+        progress_bar() as bar,
+        folder.create(out.name) as file,
+        pq.ParquetWriter(file, first.schema, **PARQUET) as writer,
+    ):
+        for part in chain([first], parts):
+            writer.write_table(part)
+            bar.show("writing", detail=f"{(rows := rows + len(part)):,} rows")
+    return rows

@@ -18,7 +18,8 @@ from ray.tune.search import BasicVariantGenerator
 from metafarm.arrays import Integers, Real
 from metafarm.errors import InputError, StudyError
 from metafarm.fleet.cluster import connect
-from metafarm.storage import Folder, Location
+from metafarm.progress import progress_bar
+from metafarm.storage import Folder, Location, as_json
 from metafarm.study.messages import explain, suggestion
 from metafarm.study.yamlfile import read_yaml
 from metafarm_training.data import Shard
@@ -67,15 +68,16 @@ def tune(
     )
     examples = examples.take(slice(None, None, math.ceil(max(1, len(examples)) / most)))
     task = plan_task(examples, base, seed, load_model(start) if start else None)
-    if set(folder.names()) - {TRIALS, BEST, LOGS}:
-        folder.require_empty("a search")
+    folder.require_own(TRIALS, BEST)
+    if not folder.has(TRIALS):
+        folder.require_empty("a search", besides=[LOGS])
     rows = {}
     for number, shard in enumerate(task.examples.shards):
         places = np.unique(task.examples.origins[task.examples.origins[:, 0] == number, 1])
         if len(places):
             rows[shard.name] = places, shard.read(list(task.examples.study.outputs), places)
     first = {key: _place(settings, key)[0][_place(settings, key)[1]] for key in ranges}
-    with connect(address):
+    with progress_bar(f"searching {trials} trials"), connect(address):
         trainable = ray_tune.with_parameters(_trial, task=task, rows=rows)
         results = run_trials(
             ray_tune.with_resources(trainable, {"gpu": 1} if has_gpus(1) else {"cpu": 1}),
@@ -108,14 +110,14 @@ def tune(
         raise InputError("Every trial diverged. Search lower learning rates.")
     best = min(complete, key=lambda trial: trial["validation_mse"])
     chosen = _changed(settings, best["settings"]).model_dump(mode="json", exclude_defaults=True)
-    folder.write(BEST, yaml.safe_dump(chosen, sort_keys=False).encode())
     result = {
         "format_version": FORMAT_VERSION,
         "rows": len(examples),
         "best": best,
         "trials": found,
     }
-    folder.write_json(TRIALS, result)
+    # The record goes first, since it is what proves the recipe to be metafarm's.
+    folder.commit({TRIALS: as_json(result), BEST: yaml.safe_dump(chosen, sort_keys=False).encode()})
     return result
 
 

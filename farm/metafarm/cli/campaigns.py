@@ -1,7 +1,6 @@
 """The campaign command."""
 
-import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -17,14 +16,12 @@ from metafarm.cli.common import (
     SeedOption,
     SolverOption,
     StudyArgument,
+    TimeoutOption,
     WorkersOption,
     app,
     print_figures,
 )
-from metafarm.cli.progress import Bar, progress_bar
-
-if TYPE_CHECKING:
-    from metafarm.storage import Folder
+from metafarm.progress import progress_bar
 
 
 @app.command()
@@ -34,7 +31,9 @@ def campaign(
     budget: Annotated[
         int | None, typer.Option(min=1, help="Rows to simulate for training.")
     ] = None,
-    solver_seconds: Annotated[float | None, typer.Option(min=1e-3, help="Or CPU time.")] = None,
+    solver_seconds: Annotated[
+        float | None, typer.Option(min=1e-3, help="Stop after this many CPU seconds of simulation.")
+    ] = None,
     target_error: Annotated[
         float | None, typer.Option(min=0, help="Stop early at this validation MSE.")
     ] = None,
@@ -63,6 +62,7 @@ def campaign(
     accuracy: AccuracyOption = "standard",
     workers: WorkersOption = None,
     address: AddressOption = None,
+    timeout: TimeoutOption = None,
 ) -> None:
     """Simulate where the model is least sure, and train, in rounds. Run it again to continue."""
     own = ("study", "out", "strategy", "seed", "seeds")
@@ -71,8 +71,7 @@ def campaign(
     }
     loaded = metafarm.load_study(study)  # a bad file is refused before torch and Ray are imported
     strategies: Any = list(dict.fromkeys(strategy or ["active"]))
-    with progress_bar() as bar:
-        options["watch"] = _CampaignBar(bar)
+    with progress_bar("starting"):
         if len(strategies) * seeds > 1:
             each = range(seed, seed + seeds)
             table = metafarm.compare_campaigns(loaded, out, strategies, each, **options)[
@@ -91,25 +90,3 @@ def campaign(
             }
     print_figures(table, "strategy" if len(strategies) * seeds > 1 else "round")
     print(f"Report: {out}/report.html")
-
-
-class _CampaignBar:
-    """The rounds run in another process, so their progress is read from the campaign's folder."""
-
-    def __init__(self, bar: Bar) -> None:
-        self._bar, self._looked = bar, 0.0
-
-    def __call__(self, folder: Folder) -> None:
-        from metafarm.summary import last_run
-        from metafarm_training.active.record import Record
-
-        if time.monotonic() < self._looked + 1:
-            return
-        self._looked = time.monotonic()
-        record = Record.load(folder)
-        title = f"round {max(1, len(record.rounds))}"
-        doing = {"test": "simulating test points", "draft": "drafting", "dataset": "simulating"}
-        for name in doing:
-            if (run := last_run(folder / name)) and run.running:
-                return self._bar.show(f"{title}, {doing[name]}", run)
-        return self._bar.show(f"{title}, training" if record.rounds else "starting")

@@ -10,6 +10,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from metafarm.progress import above_the_bar
+from metafarm.progress import duration as duration
+
 app = typer.Typer(
     help="Metasurface datasets, surrogates and designs.",
     no_args_is_help=True,
@@ -32,7 +35,11 @@ WorkersOption = Annotated[
     int | None, typer.Option(min=1, help="The most solver workers. Default: one for each core.")
 ]
 AddressOption = Annotated[
-    str | None, typer.Option(help="A Ray cluster, as HOST:PORT. Default: a private one, here.")
+    str | None, typer.Option(help="A Ray cluster, as HOST:PORT. Default: this machine.")
+]
+TimeoutOption = Annotated[
+    float | None,
+    typer.Option(min=0.1, help="Seconds that one structure may take. Needed if that is hours."),
 ]
 RecipeOption = Annotated[str, typer.Option(help="A recipe file, or a built-in recipe's name.")]
 EffortOption = Annotated[
@@ -49,7 +56,8 @@ def parse_values(pairs: list[str] | None) -> dict[str, str]:
 class LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else "dim"
-        console.print(record.getMessage(), style=style, markup=False, soft_wrap=True)
+        with above_the_bar():
+            console.print(record.getMessage(), style=style, markup=False, soft_wrap=True)
 
 
 def print_table(rows: Iterable[Iterable[object]], header: Iterable[str] = ()) -> None:
@@ -74,10 +82,3 @@ def print_figures(rows: Mapping[str, Mapping[str, object]], title: str) -> None:
 
     lines = ([name, *(cell(own.get(key, "")) for key in keys)] for name, own in rows.items())
     print_table(lines, [title, *(key.replace("_", " ") for key in keys)])
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"

@@ -14,13 +14,14 @@ from metafarm.cli.common import (
     SeedOption,
     SolverOption,
     StudyArgument,
+    TimeoutOption,
     WorkersOption,
     app,
     duration,
     print_table,
 )
-from metafarm.cli.progress import progress_bar
 from metafarm.errors import SolverError
+from metafarm.progress import progress_bar
 
 setup = typer.Typer(help="Install a solver.", no_args_is_help=True)
 app.add_typer(setup, name="setup")
@@ -41,12 +42,10 @@ def simulate(
     workers: WorkersOption = None,
     address: AddressOption = None,
     threads: Annotated[int | None, typer.Option(min=1, help="Cores for each structure.")] = None,
-    timeout: Annotated[
-        float | None, typer.Option(min=0.1, help="Seconds for each structure.")
-    ] = None,
+    timeout: TimeoutOption = None,
 ) -> None:
     """Simulate a study's points into a dataset. Running it again continues it."""
-    with progress_bar() as bar:
+    with progress_bar("starting"):
         done = metafarm.simulate(
             study,
             out,
@@ -62,7 +61,6 @@ def simulate(
             address=address,
             threads=threads,
             timeout=timeout,
-            watch=lambda progress: bar.show("simulating", progress),
         )
     print(
         f"{out}: {done.done:,} of {done.wanted:,} points have a row. {done.written:,} are new "

@@ -19,7 +19,7 @@ from metafarm.cli.common import (
     print_figures,
     print_table,
 )
-from metafarm.cli.progress import progress_bar
+from metafarm.progress import progress_bar
 
 DatasetsArgument = Annotated[list[str], typer.Argument(help="Of one study, solver and accuracy.")]
 TrainersOption = Annotated[int, typer.Option(min=1, help="Each takes a GPU if there are enough.")]
@@ -41,8 +41,8 @@ def train(
     seed: SeedOption = 0,
     include_unconverged: Annotated[bool, typer.Option("--include-unconverged")] = False,
 ) -> None:
-    """Train a surrogate, or an inverse model, on Ray Train."""
-    with progress_bar():
+    """Train a surrogate, or an inverse model. Running it again resumes it."""
+    with progress_bar("starting"):
         made = metafarm.train(
             datasets,
             out,
@@ -150,7 +150,7 @@ def tune(
     address: AddressOption = None,
 ) -> None:
     """Search a recipe's settings on Ray Tune, stopping poor trials early."""
-    with progress_bar() as bar:
+    with progress_bar("starting"):
         result = metafarm.tune(
             datasets,
             out,
@@ -161,7 +161,6 @@ def tune(
             start=start,
             seed=seed,
             address=address,
-            watch=lambda: bar.show("searching"),
         )
     print_figures(
         {

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import socket
 import tempfile
@@ -17,6 +18,7 @@ from ray._private import ray_constants
 
 from metafarm.errors import SetupError
 from metafarm.reaper import Reaper
+from metafarm.scratch import watched_folder
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,9 @@ PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
 }
+PRIVATE_LABEL = "metafarm-private"
+# A socket's path may have 103 bytes, and Ray's sockets lie up to 86 below the temporary folder.
+LONGEST_PARENT = 17
 
 
 @contextmanager
@@ -45,6 +50,18 @@ def connect(
     address = address or os.environ.get("RAY_ADDRESS")
     with _joined(address) if address and address != "local" else _private(cpus, gpus):
         yield
+
+
+def is_private() -> bool:
+    """Say whether this is a cluster that `connect` started, which no other command uses."""
+    return all(PRIVATE_LABEL in node["Labels"] for node in ray.nodes())
+
+
+def root_cause(error: BaseException) -> str:
+    """An error from another process, without the lines of its traceback, which Ray includes."""
+    lines = re.sub(r"\x1b\[\d+m", "", str(error)).splitlines()
+    kept = (line for line in lines if line and not line.startswith((" ", "Traceback", "ray::")))
+    return " ".join(dict.fromkeys(kept)) or repr(error)
 
 
 def live_nodes() -> list[dict[str, float]]:
@@ -97,49 +114,57 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def _private(cpus: int | None, gpus: int | None) -> Iterator[None]:
-    with private_environment() as (token, home):
-        others = psutil.Process().children(recursive=True)
-        # The head queries cloud metadata services, unless its home has a launcher's file.
-        with environment({"HOME": str(token.parent)}):
-            context = ray.init(
-                "local",
-                num_cpus=max(cpus or 1, int(ray._private.utils.get_num_cpus())),
-                num_gpus=gpus,
-                dashboard_host="127.0.0.1",
-                object_store_memory=256 << 20,
-                runtime_env={"env_vars": {"HOME": home}},
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-            )
-        # If this process is killed, Ray's agents spend a minute trying to tell the dead head so.
-        started = set(psutil.Process().children(recursive=True)) - set(others)
-        reaper = Reaper(started, str(token.parent))
+    with _private_folder() as (folder, reaper):
+        others, home = psutil.Process().children(recursive=True), str(Path.home())
         try:
-            if context.dashboard_url:
-                log.info(
-                    "Ray's dashboard: http://%s (its token is in %s)", context.dashboard_url, token
+            # The head queries cloud metadata services, unless its home has a launcher's file.
+            with environment({"HOME": str(folder), "TMPDIR": str(folder)}):
+                context = ray.init(
+                    "local",
+                    num_cpus=max(cpus or 1, int(ray._private.utils.get_num_cpus())),
+                    num_gpus=gpus,
+                    labels={PRIVATE_LABEL: "1"},
+                    dashboard_host="127.0.0.1",
+                    object_store_memory=256 << 20,
+                    runtime_env={"env_vars": {"HOME": home}},
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
                 )
+            # If this process is killed, Ray's agents spend a minute trying to tell the dead head.
+            reaper.watch(set(psutil.Process().children(recursive=True)) - set(others))
+            if url := context.dashboard_url:
+                log.info("Ray's dashboard: http://%s (its token is in %s)", url, folder / "token")
             yield
         finally:
             ray.shutdown()
-            reaper.reap()
 
 
 @contextmanager
 def private_environment() -> Iterator[tuple[Path, str]]:
     """Keep Ray on loopback, behind a token. Yields the token's file, and the real home folder.
 
-    Start Ray's processes with `HOME` set to that file's folder.
+    Start Ray's processes with `HOME` set to that file's folder. It also holds Ray's logs and
+    sockets, and is removed at the end.
     """
-    with tempfile.TemporaryDirectory(prefix="metafarm-") as folder:
-        token = Path(folder, "token")
-        token.write_text(_TOKEN)
-        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    with _private_folder() as (folder, _):
+        yield folder / "token", str(Path.home())
+
+
+@contextmanager
+def _private_folder() -> Iterator[tuple[Path, Reaper]]:
+    parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    with watched_folder(
+        parent if len(os.fsencode(parent)) <= LONGEST_PARENT else "/tmp"
+    ) as watched:
+        folder = watched[0]
+        (folder / "token").write_text(_TOKEN)
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        own = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN, "RAY_TMPDIR": str(folder)}
         # Ray read this setting when it was imported.
         before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
-            with environment(PRIVATE | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}):
-                yield token, str(Path.home())
+            with environment(PRIVATE | own):
+                yield watched
         finally:
             ray_constants.ENABLE_RAY_CLUSTER = before
 

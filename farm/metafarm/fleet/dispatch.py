@@ -2,30 +2,31 @@
 
 import logging
 import math
-import os
 import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import ray
 
-from metafarm.errors import InputError, LicenceBusy, SetupError, SolverCrash
-from metafarm.fleet.cluster import connect, live_nodes, possible_nodes, spare_gpus
-from metafarm.fleet.worker import NoGpu, Worker
-from metafarm.jobs import Job, Record, Records, at_once, typical_scene
+from metafarm.errors import LicenceBusy, SetupError, SolverCrash
+from metafarm.fleet.cluster import connect, live_nodes, possible_nodes, root_cause, spare_gpus
+from metafarm.fleet.members import Member, Task, licence_seats, start_actor
+from metafarm.fleet.worker import NoGpu
+from metafarm.jobs import BATCH_SECONDS, LARGE_SECONDS, Job, Record, Records, at_once, typical_scene
+from metafarm.progress import duration
 from metafarm.solvers import SolverSpec, gpus_allowed
 from metafarm.study import Study
 
 ATTEMPTS = 3
 TICK_SECONDS = 0.5
-BATCH_SECONDS = 0.05  # jobs shorter than this travel together
-LARGE_SECONDS = 5.0  # a job this long is worth several cores, if they would otherwise be idle
 # A job below this asks for no memory: an autoscaler would skip node types that do not state theirs.
 SMALL_BYTES = 256 << 20
 LICENCE_WAITS = (2.0, 120.0)  # the first and the longest, in seconds
+# An expired licence can look like a busy one, so the fleet does not wait for ever.
+LICENCE_PATIENCE = (1800.0, 86_400.0)  # seconds: before any job has had a licence, and after
 QUIET_SECONDS = 30.0  # with no worker, before the user is told what the fleet waits for
 GPU_WORTH_SECONDS = 20.0  # work that the cores would finish sooner is not worth a GPU's start
 GPU_START_SECONDS = 120.0  # for which jobs are kept for a GPU worker that has not answered
@@ -36,18 +37,21 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Fleet:
-    """An `Executor` on Ray. Its actors live for one call, so that training can have the cores.
+    """An `Executor` on Ray. By default its actors live for one call, and then free their cores.
 
     Attributes:
         workers: The most actors to use. By default the fleet grows with the cluster.
         threads: Cores for each structure. By default 1, unless a few large jobs leave cores idle.
         timeout: Seconds for one structure. By default, well beyond a run that reaches its cap.
+        idle: A list in which to keep the CPU actors from one call to the next. They keep their
+            cores meanwhile, and end with the process that holds the list.
     """
 
     address: str | None = None
     workers: int | None = None
     threads: int | None = None
     timeout: float | None = None
+    idle: list[tuple[dict[str, Any], Any]] | None = None  # each actor, after its resources
 
     def __call__(
         self, study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int
@@ -60,34 +64,6 @@ class Fleet:
                 dispatcher.disband()
 
 
-@dataclass
-class _Task:
-    job: Job
-    attempts: int = 0
-    suspect: bool = False  # it was among the jobs of a worker that was lost
-
-
-@dataclass(eq=False)
-class _Member:
-    actor: Any
-    gpu: bool
-    node: str | None = None  # known once the actor has answered; before that it gets no job
-    calls: dict[Any, list[_Task]] = field(default_factory=dict)  # oldest first
-    busy_since: float = field(default_factory=time.monotonic)
-    licence_wait: float = 0.0
-    resting_until: float = 0.0
-
-    def tasks(self) -> list[_Task]:
-        return [task for tasks in self.calls.values() for task in tasks]
-
-    def first(self) -> list[_Task]:
-        return next(iter(self.calls.values()), [])
-
-    def running(self) -> list[_Task]:
-        """A CPU's actor takes its calls one by one, and a GPU's all at once."""
-        return self.tasks() if self.gpu else self.first()
-
-
 class _Dispatcher:
     def __init__(
         self, fleet: Fleet, study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int
@@ -95,14 +71,16 @@ class _Dispatcher:
         self.fleet, self.solver, self.jobs = fleet, solver, jobs
         self.study = ray.put(study)
         self.unsent = self.unfinished = count
-        self.retries: deque[_Task] = deque()
-        self.members: list[_Member] = []
+        self.retries: deque[Task] = deque()
+        self.members: list[Member] = []
         self.batch = 1
         self.failed_starts = 0
+        self.refused_since: float | None = None
+        self.has_run = False
         estimate = solver.kind.estimate(typical_scene(study), solver.settings)
         self.memory = estimate.bytes
         self.timeout = fleet.timeout or 600 + 5 * estimate.longest_seconds
-        self.seats = _seats() if getattr(solver.kind, "licensed", False) else None
+        self.seats = licence_seats() if getattr(solver.kind, "licensed", False) else None
         self.complain_at = time.monotonic() + QUIET_SECONDS
         nodes = live_nodes()
         spare = min(
@@ -146,6 +124,8 @@ class _Dispatcher:
                         yield from self._collect(heads[call], call)
 
     def disband(self) -> None:
+        for member in [member for member in self.members if self._may_stay(member)]:
+            self._release(member)
         idle = [member.actor.stop.remote() for member in self.members if not member.calls]
         if idle:
             ray.wait(idle, num_returns=len(idle), timeout=5)
@@ -163,7 +143,7 @@ class _Dispatcher:
         waiting = self.unsent + len(self.retries)
         if not waiting:  # an idle or pending actor would keep its node from being let go
             for member in [m for m in self.members if not m.calls or m.node is None]:
-                self._dismiss(member)
+                self._release(member)
             return
         ready = sum(m.node is not None and not m.gpu for m in self.members)
         # Actors that cannot be placed yet are what asks an autoscaler for more nodes.
@@ -192,9 +172,9 @@ class _Dispatcher:
             if len(self.members) == self.fleet.workers:
                 self._dismiss([member for member in self.members if not member.gpu][-1])
             # It reserves no core: one that it gave up with its GPU would not come back.
-            actor = _actor({"num_cpus": 0, "num_gpus": 1, "max_concurrency": self.at_once})
+            actor = start_actor({"num_cpus": 0, "num_gpus": 1, "max_concurrency": self.at_once})
             call = actor.start_on_gpu.remote(self.study, self.solver)
-            self.members.append(_Member(actor, True, calls={call: []}))
+            self.members.append(Member(actor, True, calls={call: []}))
         return sum(member.gpu for member in self.members)
 
     def _kept_for_gpus(self) -> int:
@@ -212,11 +192,32 @@ class _Dispatcher:
             # A name has one holder in the whole cluster, and is freed when that actor dies.
             options |= {"name": f"{self.solver.name}-seat-{seat}", "namespace": "metafarm"}
         try:
-            member = _Member(_actor(options), False)
+            member = Member(self._kept_actor(options) or start_actor(options), False, options)
         except ray.exceptions.ActorAlreadyExistsError:
             return
         member.calls[member.actor.start.remote(self.study, self.solver, self.threads)] = []
         self.members.append(member)
+
+    def _may_stay(self, member: Member) -> bool:
+        """Whether an actor is kept for the next call. A GPU or a licence seat is always freed."""
+        keeping = self.fleet.idle is not None and not self.seats
+        return keeping and not member.gpu and member.node is not None and not member.calls
+
+    def _release(self, member: Member) -> None:
+        if self.fleet.idle is not None and self._may_stay(member):
+            self.members.remove(member)
+            self.fleet.idle.append((member.resources, member.actor))
+        else:
+            self._dismiss(member)
+
+    def _kept_actor(self, resources: dict[str, Any]) -> Any:
+        """An idle actor with these resources, if there is one. Others would be in the way."""
+        while self.fleet.idle:
+            held, actor = self.fleet.idle.pop()
+            if held == resources:
+                return actor
+            ray.kill(actor)
+        return None
 
     def _feed(self) -> None:
         ready = [m for m in self.members if m.node and m.resting_until < time.monotonic()]
@@ -230,27 +231,27 @@ class _Dispatcher:
                 if len(member.calls) < depth and self.unfinished > kept:
                     self._send(member, self._take(self.batch))
 
-    def _may_join(self, member: _Member) -> bool:
+    def _may_join(self, member: Member) -> bool:
         """Whether a GPU takes the next job. A suspect runs alone, so that it can be blamed."""
         if not (self.retries or self.unsent) or len(member.calls) >= self.at_once:
             return False
         together = [*member.first(), *islice(self.retries, 1)]
         return not (member.calls and any(task.suspect for task in together))
 
-    def _send(self, member: _Member, tasks: list[_Task]) -> None:
+    def _send(self, member: Member, tasks: list[Task]) -> None:
         if tasks:
             if not member.calls:
                 member.busy_since = time.monotonic()
             member.calls[member.actor.run.remote([task.job for task in tasks])] = tasks
 
-    def _take(self, most: int) -> list[_Task]:
+    def _take(self, most: int) -> list[Task]:
         if self.retries:
             return [self.retries.popleft()]
         count = min(most, self.unsent)
         self.unsent -= count
-        return [_Task(next(self.jobs)) for _ in range(count)]
+        return [Task(next(self.jobs)) for _ in range(count)]
 
-    def _collect(self, member: _Member, call: Any) -> Iterator[Record]:
+    def _collect(self, member: Member, call: Any) -> Iterator[Record]:
         try:
             answer = ray.get(call)
         except ray.exceptions.RayError as error:
@@ -281,23 +282,36 @@ class _Dispatcher:
                 yield from self._retry(task, "crash", str(result))
             else:
                 self.unfinished, member.licence_wait = self.unfinished - 1, 0.0
+                self.refused_since, self.has_run = None, True
                 yield from result
 
-    def _rest(self, member: _Member, reason: LicenceBusy) -> None:
+    def _rest(self, member: Member, reason: LicenceBusy) -> None:
+        self.refused_since = self.refused_since or time.monotonic()
+        waited = time.monotonic() - self.refused_since
+        others = any(
+            other.calls and not other.licence_wait for other in self.members if other != member
+        )
+        if waited > LICENCE_PATIENCE[self.has_run] and not others:
+            raise SetupError(
+                f"No licence could be had in {duration(waited)}. {reason} Check that the licence "
+                "has not expired, and run the command again to continue."
+            )
         if not member.licence_wait:
             log.warning("Waiting for a licence: %s", reason)
         first, longest = LICENCE_WAITS
         member.licence_wait = min(longest, 2 * member.licence_wait or first)
         member.resting_until = time.monotonic() + member.licence_wait
 
-    def _lose(self, member: _Member, error: Exception) -> Iterator[Record]:
+    def _lose(self, member: Member, error: Exception) -> Iterator[Record]:
         if member.node is None:
             self.failed_starts += 1
             if self.failed_starts > 2 * len(self.members) + 3:
-                raise SetupError(f"The workers cannot start. Is metafarm on every node? {error}")
+                raise SetupError(
+                    f"The workers cannot start. Is metafarm on every node? {root_cause(error)}"
+                )
         # A lost node, such as a spot instance that was taken back, is not the job's fault.
         alive = any(n["NodeID"] == member.node and n["Alive"] for n in ray.nodes())
-        blame = ("crash", f"The worker died: {str(error).splitlines()[0]}") if alive else None
+        blame = ("crash", f"The worker died: {root_cause(error)}") if alive else None
         yield from self._dismiss(member, blame)
 
     def _end_overdue(self) -> Iterator[Record]:
@@ -311,7 +325,7 @@ class _Dispatcher:
                 )
                 yield from self._dismiss(member, ("timeout", message))
 
-    def _dismiss(self, member: _Member, blame: tuple[str, str] | None = None) -> list[Record]:
+    def _dismiss(self, member: Member, blame: tuple[str, str] | None = None) -> list[Record]:
         """End an actor and take its jobs back. Only one that ran by itself can be blamed."""
         ray.kill(member.actor)
         self.members.remove(member)
@@ -322,22 +336,10 @@ class _Dispatcher:
         self.retries.extend(tasks)
         return self._retry(suspect, *blame) if suspect and blame else []
 
-    def _retry(self, task: _Task, cause: str, message: str) -> list[Record]:
+    def _retry(self, task: Task, cause: str, message: str) -> list[Record]:
         task.attempts += 1
         if task.attempts < ATTEMPTS:
             self.retries.append(task)
             return []
         self.unfinished -= 1
         return task.job.failed(cause, message, task.attempts)
-
-
-def _actor(options: dict[str, Any]) -> Any:
-    # Without DEFAULT, an actor made in a Tune trial is confined to the trial's resources.
-    return Worker.options(scheduling_strategy="DEFAULT", **options).remote()  # type: ignore[attr-defined]
-
-
-def _seats() -> int:
-    text = os.environ.get("METAFARM_SEATS", "1")
-    if not text.isdecimal() or int(text) < 1:
-        raise InputError(f"METAFARM_SEATS is {text!r}. Set it to the number of licence seats.")
-    return int(text)

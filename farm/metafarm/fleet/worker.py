@@ -16,10 +16,16 @@ class NoGpu(SetupError):
 class Worker:
     """The study arrives with its materials and masks, so nodes need no shared disk."""
 
+    _built: tuple[SolverSpec, int] | None = None
+
     def start(self, study: Study, solver: SolverSpec, threads: int) -> str | SetupError:
         """Return this node's id, or why the solver cannot run on it."""
         try:
-            self._study, self._solver = study, solver.build_on_cpu(threads)
+            if self._built != (solver, threads):  # an actor may be kept for another call
+                if self._built:
+                    self.stop()
+                self._solver, self._built = solver.build_on_cpu(threads), (solver, threads)
+            self._study = study
         except SetupError as error:
             return error
         return ray.get_runtime_context().get_node_id()

@@ -1,5 +1,6 @@
 """`campaign`: simulate and train in rounds, once or for several strategies and seeds."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -11,22 +12,29 @@ from metafarm.dataset.writer import require_same
 from metafarm.errors import DatasetError, InputError
 from metafarm.generate import generate
 from metafarm.locks import exclusive
+from metafarm.placement import Automatic, estimate_for
 from metafarm.points import Points, read_points
+from metafarm.progress import Bar, progress_bar
 from metafarm.replay import Replay
-from metafarm.simulation import StudySource, choose_solver, on_fleet
+from metafarm.simulation import StudySource, choose_solver
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder, Location
 from metafarm.study import Study, load_study
 from metafarm_training.active.acquisition import Strategy
-from metafarm_training.active.plan import Limits, Plan
+from metafarm_training.active.plan import SIMULATING, Limits, Plan
 from metafarm_training.active.record import RECORD, Record
+from metafarm_training.active.rounds import run_round
+from metafarm_training.active.watching import FolderWatcher
 from metafarm_training.design.objectives import Broadband, Measure, spectrum_named
+from metafarm_training.fitters import in_process, is_small
 from metafarm_training.loading import kind_of, load_surrogate
 from metafarm_training.recipe import RecipeSource, load_recipe
-from metafarm_training.report.page import SUMMARY, write_comparison, write_report
+from metafarm_training.report.page import REPORT, SUMMARY, write_comparison, write_report
+from metafarm_training.stored import METADATA as MODEL
 from metafarm_training.surrogate import Surrogate
-from metafarm_training.training import MIN_STRUCTURES
+from metafarm_training.training import HISTORY, MIN_STRUCTURES
 
+SMALL_ROWS = 64  # the largest budget, drafts included, that may run without Ray
 Watch = Callable[[Folder], None]
 
 
@@ -44,6 +52,10 @@ class Options:
         candidates: The only points that may be picked.
         from_dataset: Rows to begin with. They are copied, and count towards the budget.
         from_model: A model to begin from.
+        workers: The most structures to simulate at once. By default, one for each core.
+        address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
+        timeout: Seconds that one structure may take. Without it, a study whose structures would
+            each take hours is refused.
     """
 
     budget: int | None = None
@@ -65,6 +77,7 @@ class Options:
     accuracy: Accuracy = "standard"
     workers: int | None = None
     address: str | None = None
+    timeout: float | None = None
     watch: Watch | None = None  # called now and then while the rounds run
 
 
@@ -76,7 +89,18 @@ def campaign(
     seed: int = 0,
     **options: Any,
 ) -> Record:
-    """Simulate and train in rounds. Calling again continues. `Options` lists the other keywords."""
+    """Simulate and train in rounds, write a report, and return the record of the rounds.
+
+    Calling again continues the campaign. A finished one is trained again if its recipe or its rows
+    have changed. A small campaign runs in this process, and any other on Ray Tune.
+
+    Args:
+        study: A study file, a built-in study's name, a dictionary or a `Study`.
+        out: The campaign's folder, or s3://bucket/prefix.
+        strategy: How each round's points are picked: `active`, `sobol` or `random`.
+        seed: Decides the sampled points and the first weights.
+        options: The attributes of `Options`, such as `budget`.
+    """
     folder = Folder.at(out)
     _run(load_study(study), folder, {folder: (strategy, seed)}, Options(**options))
     return Record.load(folder)
@@ -91,6 +115,7 @@ def compare_campaigns(
 ) -> dict[str, Any]:
     """One campaign for each strategy and seed, as the trials of one experiment, with one report."""
     folder = Folder.at(out)
+    folder.require_own(SUMMARY, REPORT)
     if not folder.has(SUMMARY) or folder.has(RECORD):
         folder.require_empty("a comparison of campaigns")
     trials = {folder / f"{name}-{seed}": (name, seed) for seed in seeds for name in strategies}
@@ -101,8 +126,6 @@ def compare_campaigns(
 def _run(
     study: Study, root: Folder, trials: dict[Folder, tuple[Strategy, int]], options: Options
 ) -> None:
-    from metafarm.fleet import connect
-
     for strategy, _ in trials.values():
         if strategy not in get_args(Strategy):
             known = ", ".join(get_args(Strategy))
@@ -115,33 +138,79 @@ def _run(
     size = options.test_points or min(200, max(4, (options.budget or 256) // 4))
     size = len(sources["test"].points()) if options.test else size
     with ExitStack() as stack:
-        if root not in trials:
+        bar = stack.enter_context(progress_bar("starting"))
+        if root not in trials and not root.has(SUMMARY):
             root.write_json(SUMMARY, {})
         pending = {}
         for folder, (strategy, seed) in trials.items():
+            folder.require_own(RECORD, SUMMARY, REPORT)
+            (folder / "model").require_own(MODEL, HISTORY)
             if not folder.has(RECORD):
                 folder.require_empty("a campaign")
             stack.enter_context(exclusive(folder))
-            wanted = Record(strategy, seed, size)
+            wanted, own = Record(strategy, seed, size), replace(plan, folder=folder)
             record = _continued(
                 folder, plan.header, wanted, bool(options.test_points or options.test)
             )
-            if not plan.limits.reached(record):
-                pending[folder.uri.rpartition("/")[2]] = replace(plan, folder=folder)
-        if pending:
-            from metafarm_training.active.trials import run_campaigns
+            if "dataset" in sources:
+                copy_rows(sources["dataset"], folder / "dataset")
+            if not own.is_finished(record):
+                pending[folder.uri.rpartition("/")[2]] = own
+        on_ray = pending and (root not in trials or not _is_small(plan, options, size))
+        if on_ray:
+            from metafarm.fleet import connect
 
             stack.enter_context(connect(options.address, cpus=options.workers))
-            if root not in trials and not options.test:  # the trials share one test set
-                plan.simulate(plan.test_points(size), "test")
-                sources["test"] = open_dataset(root / "test")
-            for own in pending.values():
-                for name, source in sources.items():
-                    copy_rows(source, own.folder / name)
-            watch = options.watch
-            run_campaigns(pending, root, watch and (lambda: watch(_current(plan, pending))))
+        if pending and root not in trials and not options.test:  # the trials share one test set
+            plan.simulate(plan.test_points(size), "test")
+            sources["test"] = open_dataset(root / "test")
+        for own in pending.values() if "test" in sources else ():
+            copy_rows(sources["test"], own.folder / "test")
+        if on_ray:
+            _run_on_tune(pending, root, [FolderWatcher(bar), *filter(None, [options.watch])])
+        elif pending:
+            _run_here(plan, bar, options.watch)
+        bar.heading = ""
+        bar.show("writing the report")
         for folder in trials:
             write_report(folder)
+
+
+def _is_small(plan: Plan, options: Options, test_points: int) -> bool:
+    """Say whether the whole campaign would take less time than Ray adds to it."""
+    study, solver, limits = plan.header.study, plan.header.solver, plan.limits
+    executor = Automatic(options.address, options.workers, timeout=options.timeout)
+    affordable = (limits.seconds or math.inf) / max(estimate_for(study, solver).seconds, 1e-3)
+    rows = math.ceil(min(limits.rows or math.inf, affordable)) * (1 + plan.drafts)
+    missing = max(1, rows + test_points - sum(len(plan.stored(name)[0]) for name in SIMULATING))
+    return (
+        rows <= SMALL_ROWS
+        and executor.without_ray(study, solver, missing) is not None
+        and is_small(plan.recipe, study.keeping(plan.recipe.outputs), rows)
+    )
+
+
+def _run_here(plan: Plan, bar: Bar, watch: Watch | None) -> None:
+    record = Record.load(plan.folder)
+    while not plan.is_finished(record):
+        bar.heading = f"round {len(record.finished) + 1}"
+        bar.show("picking points")
+        record = run_round(plan, in_process)
+        if watch:
+            watch(plan.folder)
+
+
+def _run_on_tune(plans: dict[str, Plan], root: Folder, watchers: list[Watch]) -> None:
+    from metafarm_training.active.trials import run_campaigns
+
+    def watch() -> None:
+        *earlier, last = plans.values()
+        going = (plan for plan in earlier if not plan.limits.reached(Record.load(plan.folder)))
+        folder = next(going, last).folder
+        for watcher in watchers:
+            watcher(folder)
+
+    run_campaigns(plans, root, watch)
 
 
 def make_plan(study: Study, folder: Folder, options: Options) -> Plan:
@@ -161,6 +230,7 @@ def make_plan(study: Study, folder: Folder, options: Options) -> Plan:
     if options.drafts and (options.accuracy == "draft" or not recipe.kind.takes_drafts):
         raise InputError("--drafts needs an accuracy above draft, and an mlp or rational recipe.")
     spec = choose_solver(study, options.solver, options.accuracy, options.address)
+    Automatic(options.address, timeout=options.timeout).require_feasible(study, spec)
     candidates = None
     if options.candidates is not None:
         candidates = study.space.rounded(read_points(study, options.candidates)[0])
@@ -176,7 +246,7 @@ def make_plan(study: Study, folder: Folder, options: Options) -> Plan:
         limits,
         options.rounds,
         recipe,
-        on_fleet(workers=options.workers),
+        Automatic(workers=options.workers, timeout=options.timeout),
         options.drafts,
         candidates,
         goal,
@@ -186,11 +256,6 @@ def make_plan(study: Study, folder: Folder, options: Options) -> Plan:
 
 def copy_rows(source: Dataset, folder: Folder) -> None:
     generate(source.study, source.header.solver, source.points(), folder, Replay([source]))
-
-
-def _current(plan: Plan, pending: dict[str, Plan]) -> Folder:
-    folders = [own.folder for own in pending.values()]
-    return next((f for f in folders[:-1] if not plan.limits.reached(Record.load(f))), folders[-1])
 
 
 def _continued(folder: Folder, header: Header, wanted: Record, fixed_test: bool) -> Record:

@@ -19,6 +19,8 @@ GROWTH = 0.5  # of the dataset in each round, where no number of rows is set
 
 def pick_round(plan: Plan, record: Record) -> dict[str, Any]:
     """Its `points` and `drafts`, and those of the round after that can be simulated `ahead`."""
+    if plan.limits.reached(record):  # so the recipe or the stored rows have changed since
+        return {"points": [], "drafts": [], "ahead": [], "retrained": True}
     study = plan.header.study
     early = plan.points(record.rounds[-1]["ahead"] if record.rounds else [])
     (stored, costs), (drafts, draft_costs) = plan.stored("dataset", early), plan.stored("draft")

@@ -15,8 +15,13 @@ from metafarm.study.sampling import sample
 from metafarm_training.active.record import Record
 from metafarm_training.design.objectives import Objective
 from metafarm_training.recipe import Recipe
+from metafarm_training.stored import METADATA as MODEL
+from metafarm_training.stored import read_model
 
 TEST_SEED = 1 << 40  # no campaign's own points share this stream, and all share one test set
+EARLY_EFFORT = 0.25  # of the recipe, in every round but the last
+# A campaign's datasets, and what the progress line says while each is being filled.
+SIMULATING = {"test": "simulating test points", "draft": "drafting", "dataset": "simulating"}
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,21 @@ class Plan:
         study, solver = self.header.study, self.header.solver
         if name == "draft":
             solver = replace(solver, settings=study.settings("draft"))
-        return generate(study, solver, points, self.folder / name, self.executor)
+        place, title = self.folder / name, SIMULATING[name]
+        return generate(study, solver, points, place, self.executor, title=title)
+
+    def is_finished(self, record: Record) -> bool:
+        """Say whether a limit is reached, by a model of this recipe and of the rows now stored."""
+        if not self.limits.reached(record) or not (self.folder / "model").read_if_present(MODEL):
+            return False
+        last = record.rounds[-1]
+        rows = self.stored("dataset", self.points(last["ahead"]))[1], self.stored("draft")[1]
+        if [*map(len, rows)] != [last["rows"], last["draft_rows"]]:
+            return False
+        # A campaign that stopped at its target error did so in an early, shorter round.
+        efforts = [1] if replace(self.limits, error=None).reached(record) else [1, EARLY_EFFORT]
+        trained = read_model(self.folder)[1].model_dump(mode="json")
+        return any(trained == self.recipe.scaled(e).model_dump(mode="json") for e in efforts)
 
     def points(self, rows: list[list[float]]) -> Real:
         return np.array(rows, float).reshape(-1, self.header.study.space.size)

@@ -14,16 +14,16 @@ from metafarm.dataset.schema import METADATA
 from metafarm.errors import SolverError
 from metafarm.generate import Progress, find_rows
 from metafarm_training.active.picking import pick_round
-from metafarm_training.active.plan import Plan
+from metafarm_training.active.plan import EARLY_EFFORT, Plan
 from metafarm_training.active.record import Record
 from metafarm_training.data import Examples
+from metafarm_training.fitters import Fitter
 from metafarm_training.loading import load_model, load_surrogate
 from metafarm_training.metrics import score
 from metafarm_training.stored import METADATA as MODEL
-from metafarm_training.training import Fitter, open_examples, train_on
+from metafarm_training.training import open_examples, train_on
 
 PATIENCE = 3  # rounds that add no row
-EARLY_EFFORT = 0.25  # of the recipe, in every round but the last
 
 
 def run_round(plan: Plan, fitter: Fitter) -> Record:
@@ -62,7 +62,9 @@ def run_round(plan: Plan, fitter: Fitter) -> Record:
     entry["overhead_seconds"] = time.monotonic() - began - entry["simulation_seconds"] - fitting
     record.save(plan.folder)
     # A failed point is replaced in the next round, but not for ever.
-    if [done["rows"] for done in record.rounds].count(len(costs)) > PATIENCE:
+    if [done["rows"] for done in record.rounds if "retrained" not in done].count(
+        len(costs)
+    ) > PATIENCE:
         raise SolverError(f"{PATIENCE} rounds in a row added no row: {progress.last_failure}")
     return record
 
@@ -84,11 +86,16 @@ def _train(
     plan: Plan, record: Record, examples: Examples, fitter: Fitter, *, last: bool
 ) -> dict[str, Any]:
     place, notes = plan.folder / "model", {"round": len(record.rounds)}
-    source = place if place.has(MODEL) else plan.start
-    start = load_model(source) if source else None
+    start = load_model(place) if place.read_if_present(MODEL) else None
     # A round that was cut short after saving its model must not train on from that.
-    if start and source is place and start.provenance.get("round") == notes["round"]:
+    if start and start.provenance.get("round") == notes["round"]:
         return start.provenance
+    # Another recipe's network may have no use for the weights of the round before.
+    network = {"model", "members", "outputs"}
+    if not start or start.recipe.model_dump(include=network) != plan.recipe.model_dump(
+        include=network
+    ):
+        start = load_model(plan.start) if plan.start else None
     recipe = plan.recipe.scaled(1 if last else EARLY_EFFORT)
     coarse = open_examples(plan.folder / "draft") if (plan.folder / "draft").has(METADATA) else None
     model = train_on(

@@ -3,19 +3,22 @@
 import textwrap
 from collections.abc import Collection, Mapping
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
-from scipy.stats import norm
+from scipy.special import ndtri
 
 from metafarm.arrays import Real
 from metafarm.plots import BLUE, GREY, INK, ORANGE, new_figure, spectral_axis
 from metafarm.study import Study
-from metafarm_training.data import Examples
-from metafarm_training.surrogate import NINETY_PERCENT, Surrogate
+from metafarm_training.intervals import interval
+
+if TYPE_CHECKING:  # a sweep is drawn without importing torch
+    from metafarm_training.data import Examples
+    from metafarm_training.surrogate import Surrogate
 
 SHOWN = 60  # spectra; more only make a smear
 COSTS = {"rows": "simulations", "solver_cpu_seconds": "solver CPU seconds"}
@@ -74,7 +77,7 @@ def cases(
     figure, panels = new_figure(len(titles))
     for axes, (row, title) in zip(panels, titles.items(), strict=True):
         x, order = spectral_axis(axes, study, output)
-        _band(axes, x, mean[row, order], std[row, order])
+        _band(axes, study, output, x, mean[row, order], std[row, order])
         axes.plot(x, truth[row, order], _style(x), color=INK, linewidth=1, label="simulated")
         axes.set_title(textwrap.fill(title, 40), fontsize="medium")
     panels[0].set_ylabel(output)
@@ -107,7 +110,7 @@ def uncertainty(error: Real, std: Real) -> Figure:
     figure, (held, ranked) = new_figure(2)
     levels = np.linspace(0.02, 0.99, 40)
     ratios = np.sort(abs(error) / (std + 1e-12), axis=None)
-    held.plot(levels, ratios.searchsorted(norm.ppf((1 + levels) / 2)) / len(ratios), color=BLUE)
+    held.plot(levels, ratios.searchsorted(ndtri((1 + levels) / 2)) / len(ratios), color=BLUE)
     held.set(xlabel="the interval's stated probability", ylabel="share of values inside it")
     stated, found = (np.sqrt((a**2).mean(axis=1)) + 1e-12 for a in (std, error))
     ranked.loglog(stated, found, ".", color=BLUE, alpha=0.6)
@@ -149,7 +152,8 @@ def design_curves(study: Study, design: dict[str, Any]) -> Figure:
     figure, (axes,) = new_figure(width=9)
     x, order = spectral_axis(axes, study, design["output"])
     curves = {name: np.array(curve)[order] for name, curve in design["curves"].items()}
-    _band(axes, x, curves.pop("surrogate"), np.array(design["std"])[order])
+    std = np.array(design["std"])[order]
+    _band(axes, study, design["output"], x, curves.pop("surrogate"), std)
     for (name, curve), color, dashes in zip(
         curves.items(), (INK, ORANGE, GREY), ("-", "--", ":"), strict=False
     ):
@@ -164,9 +168,8 @@ def design_curves(study: Study, design: dict[str, Any]) -> Figure:
     return figure
 
 
-def _band(axes: Any, x: np.ndarray, mean: np.ndarray, std: np.ndarray) -> None:
-    width = NINETY_PERCENT * std
-    axes.fill_between(x, mean - width, mean + width, color=BLUE, alpha=0.2, linewidth=0)
+def _band(axes: Any, study: Study, output: str, x: Real, mean: Real, std: Real) -> None:
+    axes.fill_between(x, *interval(study, output, mean, std), color=BLUE, alpha=0.2, linewidth=0)
     axes.plot(x, mean, _style(x), color=BLUE, label="surrogate, with 90% interval")
 
 

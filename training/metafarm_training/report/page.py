@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from metafarm.dataset import open_dataset
 from metafarm.plots import cell_figure, png
-from metafarm.storage import Folder
+from metafarm.storage import Folder, as_json
 from metafarm.study import Study
 from metafarm.summary import datasets_in, summarise
 from metafarm_training.active.record import Record
@@ -109,8 +109,7 @@ def _write(
         ndim=np.ndim,
         **facts,
     )
-    folder.write_json(SUMMARY, summary)
-    folder.write(REPORT, page.encode())
+    folder.commit({REPORT: page.encode(), SUMMARY: as_json(summary)})
     return summary
 
 
