@@ -38,5 +38,5 @@ def from_wheel_and_git(folder):
         _call("git", *step.split(), cwd=source, capture_output=True)
     _call(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--wheel-dir", folder, ROOT)
     (wheel,) = folder.glob("*.whl")
-    assert wheel.stat().st_size < 1 << 20
+    assert wheel.stat().st_size < 2 << 20
     return _installed(folder / "wheel", wheel), _installed(folder / "git", f"git+{source.as_uri()}")

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,10 +90,10 @@ def solve_grid(
     for name, column in zip(axes, columns, strict=True):
         points[:, study.space.slices[name].start] = column.ravel()
     feasible = study.space.feasible(points)
-    # If none is feasible, the check names the constraint that the first point breaks.
-    checked = points[feasible] if feasible.any() else points
-    study.space.check(checked, "Correct the value, or change the study.")
-    return _solve(study, solver, executor, points, checked, axes)
+    # A constraint is only an error if every point breaks it. A value out of range always is.
+    space = replace(study.space, constraints=()) if feasible.any() else study.space
+    space.check(points, "Correct the value, or change the study.")
+    return _solve(study, solver, executor, points, points[feasible], axes)
 
 
 def solve_table(study: Study, table: Points, solver: SolverSpec, executor: Automatic) -> xr.Dataset:
