@@ -4,13 +4,14 @@ Everything here is in the solvers' frame: light comes from below and travels alo
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 
 from metafarm.arrays import Complex, Flags, Integers, Pair, Real
 from metafarm.errors import InputError
-from metafarm.scene import Medium, Scene
+from metafarm.scene import Light, Medium, Scene
 from metafarm.scene.cell import Polarization
 
 GRAZING = 0.15  # an order is grazing while |kz| is less than this share of k: 1.1% in wavelength
@@ -36,6 +37,9 @@ class Scattering:
 
     def arrays(self) -> list[Complex]:
         return [getattr(self, item.name) for item in fields(self)]
+
+    def take(self, wavelengths: Integers | Flags) -> Self:
+        return type(self)(*(array[wavelengths] for array in self.arrays()))
 
     def distance(self, other: Self) -> Real:
         """The largest difference in any quantity, at each wavelength."""
@@ -194,6 +198,28 @@ def order_range(scene: Scene, medium: Medium, axis: int) -> Integers:
     return np.arange(-last, last + 1)
 
 
+def wavenumbers(period: Pair, bloch: Pair, last: tuple[int, int], step: Pair) -> tuple[Real, Real]:
+    """The kx, and as a column the ky, of the orders up to `last`, on a grid with these steps."""
+    x, y = (
+        k + 2 * np.pi * np.arange(-end, end + 1) / length
+        for k, end, length in zip(bloch, last, period, strict=True)
+    )
+    return x * np.sinc(x * step[0] / (2 * np.pi)), (y * np.sinc(y * step[1] / (2 * np.pi)))[:, None]
+
+
+@lru_cache(maxsize=8)  # a run is looked at many times, and a study's runs are alike
+def _along_z(
+    light: Light, medium: Medium, across2: bytes, columns: int, dz: float
+) -> tuple[Complex, Complex, Complex, Complex]:
+    """k², the true kz, the grid's kz, and cos(kz·dz/2). `across2` holds each order's kx² + ky²."""
+    omega = light.omega[:, None, None]
+    k2 = omega**2 * medium.permittivity(omega)
+    # The tiny loss picks the decaying root, and keeps an order at its cut-off finite.
+    exact = np.sqrt(k2 - np.frombuffer(across2).reshape(-1, columns) + 1e-14j * omega**2)
+    kz = 2 / dz * np.arcsin(exact * dz / 2) if dz else exact
+    return k2, exact, kz, np.cos(kz * dz / 2)
+
+
 class _Waves:
     """The plane waves of one half-space, as [wavelength, y order, x order]."""
 
@@ -203,18 +229,11 @@ class _Waves:
         self.orders = np.arange(-columns, columns + 1), np.arange(-rows, rows + 1)
         self.zeroth = np.s_[:, rows, columns]
         self.zeroth_vector = np.s_[:, :, rows, columns]
-        x, y = (
-            k + 2 * np.pi * m / p for k, m, p in zip(bloch, self.orders, scene.period, strict=True)
-        )
-        dx, dy, dz = monitor.step
-        self.kx = x * np.sinc(x * dx / (2 * np.pi))
-        self.ky = (y * np.sinc(y * dy / (2 * np.pi)))[:, None]
+        self.kx, self.ky = wavenumbers(scene.period, bloch, (columns, rows), monitor.step[:2])
         self.omega = scene.light.omega[:, None, None]
-        self.k2 = self.omega**2 * medium.permittivity(self.omega)
-        # The tiny loss picks the decaying root, and keeps an order at its cut-off finite.
-        self.exact_kz = np.sqrt(self.k2 - self.kx**2 - self.ky**2 + 1e-14j * self.omega**2)
-        self.kz = 2 / dz * np.arcsin(self.exact_kz * dz / 2) if dz else self.exact_kz
-        self.half_step = np.cos(self.kz * dz / 2)
+        self.k2, self.exact_kz, self.kz, self.half_step = _along_z(
+            scene.light, medium, (self.kx**2 + self.ky**2).tobytes(), len(self.kx), monitor.step[2]
+        )
 
     def _admittance(self) -> Complex:
         """H over E of the zeroth order, along x and y. It is diagonal, since kx·ky = 0."""

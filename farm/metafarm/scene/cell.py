@@ -102,10 +102,12 @@ class Scene:
     def height(self) -> float:
         return sum(layer.thickness for layer in self.layers)
 
-    @cached_property
+    @property
     def envelope(self) -> Envelope:
-        if self.shared_envelope:
-            return self.shared_envelope
+        return self.shared_envelope or self.own_envelope
+
+    @cached_property
+    def own_envelope(self) -> Envelope:
         outlines = [region.outline for region in self.regions]
         thicknesses = tuple(layer.thickness for layer in self.layers)
         uniform = [all(is_strip(o, axis, self.period) for o in outlines) for axis in (0, 1)]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from metafarm.arrays import Complex, Real
+from metafarm.arrays import Complex, Flags, Real
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,16 @@ class Medium:
 
     def is_metal(self, omega: Real) -> bool:
         """Whether light dies within about a wavelength of entering, somewhere in the band."""
-        if not self.dispersive:
-            return self.pec
+        return bool(self.is_opaque(omega).any()) if self.dispersive else self.pec
+
+    def is_opaque(self, omega: Real) -> Flags:
+        """At which frequencies light dies within about a wavelength of entering."""
         index = self.index(omega)
-        return bool((index.imag > 0.5 * index.real).any())
+        return (index.imag > 0.5 * index.real) | self.pec
+
+    def skin_depth(self, omega: Real) -> float:
+        """The shortest distance, over the band, in which the field falls by a factor e."""
+        return float(1 / (omega * self.index(omega).imag).max())
 
 
 def lorentzian(omega: Real, frequency: float | Real, damping: float | Real) -> Complex:

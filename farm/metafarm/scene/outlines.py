@@ -4,6 +4,7 @@ import numpy as np
 import shapely
 
 from metafarm.arrays import Pair, Real
+from metafarm.scene.regions import moved
 
 
 def edges(outline: shapely.Geometry) -> Real:
@@ -11,6 +12,16 @@ def edges(outline: shapely.Geometry) -> Real:
     rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(outline)))
     points, ring = shapely.get_coordinates(rings, return_index=True)
     return np.hstack([points[:-1], points[1:]])[ring[:-1] == ring[1:]]
+
+
+def tiled(outline: shapely.Geometry, period: Pair, margin: float = 0.0) -> shapely.Geometry:
+    """The periodic pattern round the cell, with no seams. It reaches `margin` beyond, at least."""
+    if (np.abs(outline.bounds) + margin < np.tile(period, 2) * (0.5 - 1e-9)).all():
+        return outline
+    shifts = [(i * period[0], j * period[1]) for i in (-1, 0, 1) for j in (-1, 0, 1)]
+    copies = [moved(outline, np.eye(2), shift) for shift in shifts]
+    grid = 2.0 ** np.floor(np.log2(min(period)) - 34)
+    return shapely.set_precision(shapely.union_all(copies, grid_size=grid), 0)
 
 
 def _walls(outline: shapely.Geometry, period: Pair) -> Real:

@@ -50,7 +50,7 @@ def sweep(scene: Scene, settings: Settings, solve: Callable[[float, Integers], O
         # A sharp resonance can spoil its neighbours' values without showing in their estimate.
         good &= np.convolve(~good, np.ones(3), "same") == 0
         good &= all(run.converged for run in runs)
-        kept = Scattering(*(array[good] for array in best.arrays()))
+        kept = best.take(good)
         accepted.append((part[good], Outcome(kept, True, sum(run.cell_steps for run in runs))))
         pending += [half for half in np.array_split(part[~good], 2) if len(half)]
     return joined(accepted)
@@ -60,8 +60,8 @@ def _between(values: Real, one: float, other: float) -> Flags:
     return (values - one) * (values - other) <= 0
 
 
-def fewest_runs(scene: Scene) -> int:
-    return sum(min(len(part), NODES) for part in _parts(scene))
+def fewest_runs(scene: Scene, settings: Settings) -> int:
+    return sum(len(part) if settings.recheck else min(len(part), NODES) for part in _parts(scene))
 
 
 def _parts(scene: Scene) -> list[Integers]:

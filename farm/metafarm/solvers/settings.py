@@ -5,6 +5,9 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
+from metafarm.arrays import Flags
+from metafarm.response import Scattering, energy_error
+from metafarm.scene import Scene
 from metafarm.strict import Spec
 
 Accuracy = Literal["draft", "standard", "fine"]
@@ -19,7 +22,7 @@ class Level:
     reflection: float  # from the absorbing boundaries
     tolerance: float  # a run has settled once its spectrum moves by less than this
     max_periods: float
-    fit: float  # the most that a material's fit is estimated to change r or t
+    allowance: float  # the most that a material's fit, or a boundary's echo, may change r or t
 
 
 LEVELS: dict[Accuracy, Level] = {
@@ -43,8 +46,8 @@ class Settings(Overrides):
     """All that decides a solver's numbers, besides the scene.
 
     Attributes:
-        recheck: Solve in a way that shares few approximations with an ordinary run: with farther
-            boundaries, closer material fits, and no interpolation between oblique runs.
+        recheck: Solve in a way that shares few approximations with an ordinary run: with the
+            boundaries' echoes removed, closer fits, and one oblique run for each wavelength.
     """
 
     accuracy: Accuracy = "standard"
@@ -60,7 +63,16 @@ class Settings(Overrides):
 
     @property
     def fit_tolerance(self) -> float:
-        return self.level.fit / (3 if self.recheck else 1)
+        return self.level.allowance / (3 if self.recheck else 1)
+
+    @property
+    def echo_tolerance(self) -> float:
+        return self.level.allowance / (10 if self.recheck else 1)
+
+    def conserves(self, scene: Scene, scattering: Scattering) -> Flags:
+        """At which wavelengths a result neither makes energy, nor loses what nothing absorbs."""
+        gains = scattering.transmittance + scattering.reflectance > 1 + MOST_GAIN
+        return ~gains & (energy_error(scene, scattering) < self.energy_tolerance)
 
     @property
     def energy_tolerance(self) -> float:

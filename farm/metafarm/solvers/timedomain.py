@@ -15,35 +15,38 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from metafarm.arrays import Integers
-from metafarm.errors import SolverError
-from metafarm.response import Response, energy_error, grazing, in_plane_wavenumber
+from metafarm.errors import SolverError, StudyError
+from metafarm.response import Response, energy_error, in_plane_wavenumber
 from metafarm.scene import Scene
 from metafarm.scene.cell import SWAP, Polarization
 from metafarm.scene.symmetry import is_copy
 from metafarm.solvers.bands import split_band
 from metafarm.solvers.estimate import Estimate
+from metafarm.solvers.grid import ports
 from metafarm.solvers.grid.cost import estimate_run
-from metafarm.solvers.grid.run import Outcome, Run, Stepper, joined, settle
+from metafarm.solvers.grid.peeling import peel
+from metafarm.solvers.grid.run import Outcome, Recording, Run, Stepper, joined, settle
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.oblique import sweep
 from metafarm.solvers.settings import Settings
 
 
 def plan_run(
-    scene: Scene,
+    run: Run,
+    band: Scene,
     polarization: Polarization,
     wavenumber: float,
     part: Integers | None,
-    cuts: tuple[Cut, ...] = (),
-    whole: Scene | None = None,
 ) -> Run:
-    """The run of a scene that is lit from below, for the wavelengths at the indices `part`.
+    """Narrow the run of a whole scene, which is lit from below, to one that can be stepped.
 
-    If `scene` is one part of a split band, `whole` is the scene with the entire band.
+    Args:
+        band: The run's scene over the wavelengths for which its media's poles hold.
+        part: The indices of the wanted wavelengths within `band`, or None for all of them.
     """
-    run = Run(scene, whole or scene, (float(wavenumber), 0.0), cuts)
+    run = replace(run, scene=band, bloch=(float(wavenumber), 0.0))
     if part is not None:
-        run = replace(run, scene=scene.at_wavelengths(part), band=scene)
+        run = replace(run, scene=band.at_wavelengths(part), band=band)
     return run.transposed() if polarization == "y" else run
 
 
@@ -64,7 +67,17 @@ class RunSolver(ABC):
 
     @classmethod
     def estimate(cls, scene: Scene, settings: Settings) -> Estimate:
-        return estimate_run(scene, settings, cls.cell_steps_per_second, cls.bytes_per_cell)
+        scene = scene.lit_from_below()
+        return cls._cost(scene, cls.on_grid(scene, settings), settings)
+
+    @classmethod
+    def _cost(cls, scene: Scene, run: Run, settings: Settings) -> Estimate:
+        return estimate_run(scene, run, settings, cls.cell_steps_per_second, cls.bytes_per_cell)
+
+    @classmethod
+    def on_grid(cls, scene: Scene, settings: Settings) -> Run:
+        """The run of a whole scene that is lit from below."""
+        return Run(scene, scene)
 
     def cpu_seconds(self) -> float:
         return time.process_time()
@@ -74,25 +87,23 @@ class RunSolver(ABC):
 
     def solve(self, scene: Scene) -> Response:
         scene = scene.lit_from_below()
+        run = self.on_grid(scene, self.settings)
         outcomes: dict[Polarization, Outcome] = {}
         for polarization in scene.light.polarizations:
             if polarization == "y" and "x" in outcomes and self._is_own_transpose(scene):
                 outcomes["y"] = replace(outcomes["x"], cell_steps=0)
             else:
-                outcomes[polarization] = self._solve_polarization(scene, polarization)
+                outcomes[polarization] = self._solve_polarization(scene, run, polarization)
         scattering = {
             polarization: o.scattering.transposed() if polarization == "y" else o.scattering
             for polarization, o in outcomes.items()
         }
         if not all(np.isfinite(array).all() for s in scattering.values() for array in s.arrays()):
             raise SolverError("The spectrum is not finite. Try a finer accuracy.")
-        judged = ~grazing(scene)
         return Response(
             scattering,
             converged=all(outcome.converged for outcome in outcomes.values()),
-            energy_error=max(
-                float(energy_error(scene, s)[judged].max(initial=0)) for s in scattering.values()
-            ),
+            energy_error=max(float(energy_error(scene, s).max()) for s in scattering.values()),
             cell_steps=sum(outcome.cell_steps for outcome in outcomes.values()),
         )
 
@@ -105,13 +116,12 @@ class RunSolver(ABC):
         cuts = tuple(cut.transposed() if transpose else cut for cut in cuts)
         scene = scene.lit_from_below()
         wavenumbers, outcomes, order = in_plane_wavenumber(scene), [], []
+        run = Run(scene, scene, cuts=cuts)
         for indices, band in split_band(scene, self.settings):
             everything = np.arange(len(indices))
             for part in everything[:, None] if scene.light.angle else everything[None]:
                 wavenumber = wavenumbers[indices[part[0]]]
-                outcomes.append(
-                    self._run(plan_run(band, polarization, wavenumber, part, cuts, scene))
-                )
+                outcomes.append(self._run(plan_run(run, band, polarization, wavenumber, part)))
             order += indices.tolist()
         if not all(outcome.converged for outcome in outcomes):
             raise SolverError("The fields did not settle. Raise solver.max_periods in the study.")
@@ -128,12 +138,12 @@ class RunSolver(ABC):
         plain = not light.angle and not light.orders
         return self.settings.symmetry and plain and is_copy(scene, scene, SWAP)
 
-    def _solve_polarization(self, scene: Scene, polarization: Polarization) -> Outcome:
+    def _solve_polarization(self, scene: Scene, run: Run, polarization: Polarization) -> Outcome:
         pieces = []
-        for indices, band in split_band(scene, self.settings):
+        for indices, band in split_band(run.scene, self.settings):
 
             def solve(wavenumber: float, part: Integers | None, band: Scene = band) -> Outcome:
-                return self._run(plan_run(band, polarization, wavenumber, part, whole=scene))
+                return self._run(plan_run(run, band, polarization, wavenumber, part))
 
             if scene.light.angle:
                 pieces.append((indices, sweep(scene.at_wavelengths(indices), self.settings, solve)))
@@ -153,6 +163,20 @@ class TimeDomainSolver(RunSolver):
     @abstractmethod
     def start(self, run: Run) -> AbstractContextManager[Stepper]: ...
 
+    @classmethod
+    def on_grid(cls, scene: Scene, settings: Settings) -> Run:
+        """Thick outer layers are left off, unless they send back so many orders that cells win."""
+        whole, peeled = Run(scene, scene), peel(scene)
+        if not peeled:
+            return whole
+        try:
+            return min(peeled, whole, key=lambda run: cls._cost(scene, run, settings).seconds)
+        except StudyError:  # the whole scene's grid may be too fine to plan
+            return peeled
+
     def complete(self, run: Run) -> Outcome:
+        return ports.complete(run, self.record, self.settings)
+
+    def record(self, run: Run) -> Recording:
         with self.start(run) as stepper:
             return settle(run, stepper, self.settings)

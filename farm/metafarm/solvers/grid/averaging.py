@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import correlate1d
 
-from metafarm.arrays import Complex, Pair, Real
+from metafarm.arrays import Complex, Flags, Pair, Real
 from metafarm.scene import Layer, Medium
 from metafarm.scene.outlines import edges
 from metafarm.solvers.grid.basis import EPS_INF, Basis
@@ -36,15 +36,20 @@ class Slab:
     Attributes:
         values: `Basis` coefficients as [coefficient, component, y, x].
         tensor: The xx, yy and xy parts of ε∞ at the nodes, where dielectrics meet.
+        walls: Which x and y edges leave a low-loss metal, as [component, y, x].
+        opaque: The layer is metal throughout.
     """
 
     values: Real
     tensor: Real | None = None
+    walls: Flags | None = None
+    opaque: bool = False
 
 
 def uniform_slab(medium: Medium, basis: Basis) -> Slab:
     values = basis.fit(medium.permittivity(basis.omega)[None])
-    return Slab(np.broadcast_to(values.reshape(-1, 1, 1, 1), (basis.size, 3, 1, 1)))
+    values = np.broadcast_to(values.reshape(-1, 1, 1, 1), (basis.size, 3, 1, 1))
+    return Slab(values, opaque=medium.is_metal(basis.omega))
 
 
 def average(layer: Layer, dz: float, period: Pair, mesh: Mesh, basis: Basis) -> Slab:
@@ -68,7 +73,8 @@ def average(layer: Layer, dz: float, period: Pair, mesh: Mesh, basis: Basis) -> 
         slab = _mix(rest, shares, dz, mesh, basis, coupled=not noble and not _is_rectilinear(layer))
     for medium in noble:
         (pixels,), pure = shares([medium]), uniform_slab(medium, basis).values[:, 0, 0, 0]
-        slab = Slab(add_metal(slab.values, pure, [_cell_sums(pixels, site) / 4 for site in SITES]))
+        values, walls = add_metal(slab.values, pure, [_cell_sums(pixels, at) / 4 for at in SITES])
+        slab = Slab(values, walls=walls if slab.walls is None else walls | slab.walls)
     return slab
 
 
@@ -121,7 +127,7 @@ def _compensated(medium: Medium, dz: float, mesh: Mesh, omega: Real) -> Complex:
     eps = medium.permittivity(omega)
     if medium.is_metal(omega):
         return eps
-    steps = [dz, *(axis.step for axis in (mesh.x, mesh.y) if not axis.uniform)]
+    steps = [dz, *(axis.effective_step for axis in (mesh.x, mesh.y) if not axis.uniform)]
     # A constant medium takes one correction, weighted to the short waves, whose error is largest.
     frequency2 = omega**2 if medium.poles else np.average(omega**2, weights=omega**4)
     slowing = COMPENSATION * (eps.real - 1) * frequency2 * np.mean(np.square(steps)) / 12
@@ -164,9 +170,10 @@ def _normal_products(pixels: Real, mesh: Mesh) -> Real:
     """
     # Scharr's weights make the gradient's direction nearly independent of the wall's angle.
     slope, smooth = [-1.0, 0.0, 1.0], [3.0, 10.0, 3.0]
+    dx, dy = (np.repeat(a.sizes, 2) if a.sizes else np.array([a.step]) for a in (mesh.x, mesh.y))
     gx, gy = (
         correlate1d(correlate1d(pixels, slope, a, mode="wrap"), smooth, b, mode="wrap") / step
-        for a, b, step in ((2, 1, mesh.x.step / mesh.y.step), (1, 2, 1.0))
+        for a, b, step in ((2, 1, dx), (1, 2, dy[:, None]))
     )
     return np.array([gx * gx, gy * gy, gx * gy]).sum(axis=1)
 

@@ -11,6 +11,7 @@ import shapely
 
 from metafarm.arrays import Pair, Real
 from metafarm.scene import Layer
+from metafarm.scene.outlines import tiled
 from metafarm.scene.regions import moved
 from metafarm.solvers.grid.mesh import CONFORMAL_RATIO, Mesh
 from metafarm.solvers.grid.raster import coverage
@@ -45,8 +46,7 @@ def opening(layer: Layer, period: Pair, mesh: Mesh, *, sheet: bool) -> Opening:
         [r.outline for r in layer.regions if r.medium.pec != layer.fill.pec]
     )
     if sheet:
-        rim = RIM * max(axis.step for axis in (mesh.x, mesh.y))
-        outline = _grown(outline, rim if layer.fill.pec else -rim, period)
+        outline = _grown(outline, RIM if layer.fill.pec else -RIM, period, mesh)
     drawn = coverage(outline, period, mesh.x, mesh.y, (SPLIT, SPLIT))
     clear = (drawn if layer.fill.pec else 1 - drawn).reshape(mesh.y.cells, SPLIT, -1, SPLIT)
     rows = (clear[:, 0] + np.roll(clear[:, -1], 1, axis=0)) / 2
@@ -63,10 +63,10 @@ def _limited(edge: Real, face: Real, axis: int) -> Real:
     return np.minimum(edge, CONFORMAL_RATIO * np.minimum(face, np.roll(face, 1, axis)))
 
 
-def _grown(outline: shapely.Geometry, distance: float, period: Pair) -> shapely.Geometry:
+def _grown(outline: shapely.Geometry, cells: float, period: Pair, mesh: Mesh) -> shapely.Geometry:
     """Move a periodic outline's walls outwards. The cell's own boundary is not a wall."""
-    shifts = [(i * period[0], j * period[1]) for i in (-1, 0, 1) for j in (-1, 0, 1)]
+    steps = np.array([mesh.x.step, mesh.y.step])
     cell = shapely.box(-period[0] / 2, -period[1] / 2, period[0] / 2, period[1] / 2)
-    copies = [moved(outline, np.eye(2), shift) for shift in shifts]
-    tiled = shapely.union_all(copies, grid_size=1e-10 * min(period))
-    return tiled.buffer(distance, join_style="mitre").intersection(cell).buffer(0)
+    in_cells = moved(tiled(outline, period, steps.max()), np.diag(1 / steps))
+    grown = moved(in_cells.buffer(cells, join_style="mitre"), np.diag(steps))
+    return grown.intersection(cell).buffer(0)

@@ -1,36 +1,60 @@
 """Estimates a structure's cost from its mesh."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from metafarm.scene import Scene
+from metafarm.solvers.bands import split_band
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.grid.mesh import plan_mesh
-from metafarm.solvers.grid.run import Run
+from metafarm.solvers.grid.ports import sources_for
+from metafarm.solvers.grid.pulse import duration
+from metafarm.solvers.grid.run import Run, optical_depth
 from metafarm.solvers.oblique import fewest_runs
 from metafarm.solvers.settings import Settings
 
 BOUNDARY_PLANES = 16
-TYPICAL_PERIODS = 25
+RINGING_PERIODS = 15  # after the pulse, in a structure with no sharp resonance
+CROSSINGS = 6  # of the layers, that light makes before the spectrum settles
+PLANE_CELLS = 100  # stepping a plane costs as much as this many more cells in it
+RUN_SECONDS = 0.03  # of setting a run up and judging it
 SETUP_BYTES = 1500  # for each cell of one plane, while the materials are averaged
 
 
-def estimate_run(scene: Scene, settings: Settings, rate: float, bytes_per_cell: float) -> Estimate:
-    scene = scene.lit_from_below()
-    mesh, light = plan_mesh(scene, settings), scene.light
+def estimate_run(
+    scene: Scene, run: Run, settings: Settings, rate: float, bytes_per_cell: float
+) -> Estimate:
+    """The cost of a scene that is lit from below, if `run` has the part of it that is on the grid.
+
+    Args:
+        rate: Lossless cell-steps a second.
+    """
+    light, oblique = scene.light, bool(scene.light.angle)
+    run = replace(run, bloch=(light.angle, 0.0))
+    mirrors = run.mirrors()
+    mesh = plan_mesh(run.scene, settings, mirrors)
     planes = sum(map(len, mesh.layers)) + BOUNDARY_PLANES
-    mirrors = Run(scene, scene, (light.angle, 0.0)).mirrors() if settings.symmetry else []
     plane = mesh.x.cells * mesh.y.cells
+    stepped = plane / 2 ** (settings.symmetry * sum(mirror is not None for mirror in mirrors))
     # Oblique light needs complex fields.
-    cells = plane * planes * (1 + bool(light.angle)) / 2 ** sum(m is not None for m in mirrors)
-    weight = 1 + 0.4 * sum(len(medium.poles) for medium in scene.media)
-    runs = fewest_runs(scene) if light.angle else 1
-    steps_per_period = 2 * np.pi / light.omega.mean() / mesh.dt
-    per_period = len(light.polarizations) * cells * weight * steps_per_period / rate
-    most_runs = 3 * len(light.wavelengths) if light.angle else 1
+    cells = (stepped + PLANE_CELLS) * planes * (1 + oblique) * (1.2 if mesh.graded else 1)
+    copies = len(light.polarizations) * len(sources_for(run, run.ports))
+    period = 2 * np.pi / light.omega.mean()
+    seconds = longest = heaviest = 0.0
+    for indices, band in split_band(run.scene, settings):
+        weight = 1 + 0.4 * sum(len(medium.poles) for medium in band.media)
+        per_time, heaviest = cells * weight / mesh.dt / rate, max(heaviest, weight)
+        runs = fewest_runs(scene.at_wavelengths(indices), settings) if oblique else 1
+        ringing = RINGING_PERIODS * period * (4 if scene.macrocell else 1)
+        time = duration(band.light.omega) + max(ringing, CROSSINGS * optical_depth(run.scene))
+        seconds += copies * runs * (per_time * time + RUN_SECONDS)
+        cap = (settings.max_periods or settings.level.max_periods) * period
+        longest += copies * (3 * len(indices) if oblique else 1) * per_time * cap
     return Estimate(
         (mesh.x.cells, mesh.y.cells, planes),
         max(mesh.x.step, mesh.y.step),
-        float(runs * per_period * TYPICAL_PERIODS * (3 if scene.macrocell else 1)),
-        most_runs * per_period * (settings.max_periods or settings.level.max_periods),
-        int(cells * weight * bytes_per_cell + plane * SETUP_BYTES),
+        float(seconds),
+        float(max(longest, seconds)),
+        int(stepped * planes * (1 + oblique) * heaviest * bytes_per_cell + plane * SETUP_BYTES),
     )

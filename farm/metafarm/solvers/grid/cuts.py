@@ -33,15 +33,15 @@ def locate(cut: Cut, mesh: Mesh, heights: Real) -> Slice:
     """`heights` are the z of the cell centres that may be sampled."""
     cells, positions = [np.arange(len(heights))], [heights]
     for axis in (mesh.y, mesh.x):
-        first = round(-axis.cells / 2 - axis.origin / axis.step + 1e-6)
+        first = round(float(axis.index(-axis.period / 2)) + 1e-6)
         cells.append(first + np.arange(axis.cells))
-        positions.append(axis.origin + (cells[-1] + 0.5) * axis.step)
+        positions.append(axis.position(cells[-1] + 0.5))
     across = "zyx".index(cut.axis)
     if across == 0:
         place = min(np.interp(cut.position, heights, cells[0]), len(heights) - 1 - 1e-9)
     else:
         axis = (mesh.y, mesh.x)[across - 1]
-        place = (cut.position - axis.origin) / axis.step - 0.5
+        place = float(axis.index(cut.position)) - 0.5
     below = int(np.floor(place))
     cells[across] = np.array([below, below + 1])
     del positions[across]

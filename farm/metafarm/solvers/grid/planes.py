@@ -14,7 +14,11 @@ from metafarm.solvers.grid.averaging import Slab, average, uniform_slab
 from metafarm.solvers.grid.basis import EPS_INF, Basis
 from metafarm.solvers.grid.conformal import OPEN, Opening, opening
 from metafarm.solvers.grid.mesh import Mesh
+from metafarm.solvers.grid.stretching import scales, straightened
 
+# The grid cannot resolve the field's singularity at a right-angled metal corner, and finds too much
+# capacitance there. With this factor on one edge, it gives the exact static field r^(2/3).
+CORNER = 0.63
 SHUT = 1e-20  # the opening of an edge or face inside a perfect conductor
 
 
@@ -25,7 +29,7 @@ class Plane:
     Attributes:
         values: `Basis` coefficients as [coefficient, component, y, x].
         coupling: The xy part of 1/ε∞ at the nodes.
-        mu: The permeability that Hx, Hy and Hz see, where a conductor cuts their faces.
+        mu: The permeability that Hx, Hy and Hz see, on a graded grid or beside a conductor.
     """
 
     values: Real
@@ -54,29 +58,33 @@ def stack_planes(scene: Scene, mesh: Mesh, basis: Basis) -> Stack:
     under: tuple[Slab, float] | None = None
     touching: list[Opening] = []
     for layer, steps in zip(layers, all_steps, strict=True):
+        drawn, even = straightened(layer, mesh)
         if not len(steps):
-            touching.append(opening(layer, scene.period, mesh, sheet=True))
+            touching.append(opening(drawn, scene.period, even, sheet=True))
             continue
-        gaps = opening(layer, scene.period, mesh, sheet=False)
+        gaps = opening(drawn, scene.period, even, sheet=False)
         if layer.regions:
-            slab = average(layer, steps[0], scene.period, mesh, basis)
+            slab = average(drawn, steps[0], scene.period, even, basis)
         else:
             slab = uniform_slab(layer.fill, basis)
         lower, lower_step = under or (slab, steps[0])
         kinds.append(len(planes))
-        planes.append(_plane(lower, slab, steps[0] / (steps[0] + lower_step), [*touching, gaps]))
+        share = steps[0] / (steps[0] + lower_step)
+        planes.append(_plane(lower, slab, share, [*touching, gaps], mesh))
         if len(steps) > 1 or layer is layers[-1]:
             kinds += [len(planes)] * (len(steps) - 1)
-            planes.append(_plane(slab, slab, 1.0, [gaps]))
+            planes.append(_plane(slab, slab, 1.0, [gaps], mesh))
         under, touching = (slab, steps[-1]), [gaps]
     return Stack(planes, kinds, np.concatenate(all_steps))
 
 
-def _plane(lower: Slab, upper: Slab, share: float, openings: list[Opening]) -> Plane:
+def _plane(lower: Slab, upper: Slab, share: float, openings: list[Opening], mesh: Mesh) -> Plane:
     """The plane between two slabs. `share` and the last opening are the upper one's."""
     # Ex and Ey lie along the face, so ε itself is averaged. Ez is wholly in the upper slab.
     weight = np.array([share, share, 1.0])[:, None, None]
     values = weight * upper.values + (1 - weight) * lower.values
+    if lower is not upper:
+        values = _with_corners(values, lower, upper)
     mu = None
     if any(gaps is not OPEN for gaps in openings):
         inside = openings[-1]
@@ -89,11 +97,25 @@ def _plane(lower: Slab, upper: Slab, share: float, openings: list[Opening]) -> P
         values[EPS_INF + 1 :] *= edges > 0
         mu = np.array(np.broadcast_arrays(inside.y, inside.x, face))
         mu[mu < 1e-9] = 1  # no edge round such a face is open, so its field stays zero
+    if mesh.graded:
+        eps_scale, mu_scale = scales(mesh)
+        values, mu = values * eps_scale, mu_scale if mu is None else mu * mu_scale
     coupling = None
     if lower.tensor is not None or upper.tensor is not None:
         xx, yy, xy = share * _tensor(upper) + (1 - share) * _tensor(lower)
         coupling = _stable(-xy / (xx * yy - xy**2), 1 / values[EPS_INF])
     return Plane(values, coupling, mu)
+
+
+def _with_corners(values: Real, lower: Slab, upper: Slab) -> Real:
+    """Weaken the edges that leave a low-loss metal's rim, where a wall meets the layer's face."""
+    if lower.walls is None and upper.walls is None:
+        return values
+    one, other = (False if slab.walls is None else slab.walls for slab in (lower, upper))
+    # A wall that stands on a metal has no rim there.
+    rim = np.logical_xor(one, other) & (not lower.opaque and not upper.opaque)
+    factor = np.where(rim, CORNER, 1.0)
+    return values * np.concatenate([factor, np.ones_like(factor[:1])])
 
 
 def _tensor(slab: Slab) -> Real:

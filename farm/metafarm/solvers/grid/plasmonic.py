@@ -9,7 +9,7 @@ current of the slivers beside it, and an edge that leaves the metal is a shorter
 import numpy as np
 
 from metafarm.arrays import Flags, Real
-from metafarm.scene import Medium
+from metafarm.scene import Medium, Scene
 
 INSIDE = 0.35  # a node with more metal round it than this belongs to the metal
 SHORTEST = 0.1  # of a cell; a shorter capacitor would resonate with the metal behind it
@@ -26,16 +26,30 @@ def is_plasmonic(medium: Medium, omega: Real) -> bool:
     return bool((eps.real < -1.5 * eps.imag).any())
 
 
-def add_metal(values: Real, metal: Real, shares: list[Real]) -> Real:
-    """Lay a metal on a slab, given its coefficients and its share of each component's cell."""
-    inside, components = shares[2] > INSIDE, []
+def is_damped(scene: Scene) -> bool:
+    """Whether a patterned layer has a lossy metal, which leaves no resonance sharp."""
+    omega = scene.light.omega
+    patterned = {medium for layer in scene.layers if layer.regions for medium in layer.media}
+    return any(
+        m.is_opaque(omega).all() and not m.pec and not is_plasmonic(m, omega) for m in patterned
+    )
+
+
+def add_metal(values: Real, metal: Real, shares: list[Real]) -> tuple[Real, Flags]:
+    """Lay a metal on a slab, given its coefficients and its share of each component's cell.
+
+    Returns:
+        The new coefficients, and which x and y edges leave the metal.
+    """
+    inside, components, leaving = shares[2] > INSIDE, [], []
     for axis, share in enumerate(shares):
         other_end = np.roll(inside, -1, 1 - axis) if axis < 2 else inside
         weight = _gathered(share, inside & other_end, BESIDE[axis])
         mixed = values[:, axis] * (1 - np.minimum(weight, 1)) + metal[:, None, None] * weight
         shortened = values[:, axis] / np.maximum(1 - share, SHORTEST)
-        components.append(np.where(inside ^ other_end, shortened, mixed))
-    return np.stack(components, axis=1)
+        leaving.append(inside ^ other_end)
+        components.append(np.where(leaving[-1], shortened, mixed))
+    return np.stack(components, axis=1), np.array(leaving[:2])
 
 
 def _gathered(share: Real, metal: Flags, steps: list[tuple[int, int]]) -> Real:

@@ -11,7 +11,7 @@ import numpy as np
 from metafarm.arrays import Complex, Integers, Pair, Real
 from metafarm.response import order_range
 from metafarm.scene import Medium, Scene
-from metafarm.solvers.grid.mesh import Axis
+from metafarm.solvers.grid.axis import Axis
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Samples:
         parity: ±1 if the samples cover half a period and a mirror gives the rest; else 0.
         weights: 1, or 0.5 for a sample that is on the mirror.
         blurred: Each sample is the mean of its two neighbours, half a step to either side.
+        stretch: The relative size of each sample's cell on a graded axis. A component that points
+            along the axis is stored with this factor in it already.
     """
 
     positions: Real
@@ -29,6 +31,7 @@ class Samples:
     mirror: float = 0.0
     weights: float | Real = 1.0
     blurred: bool = False
+    stretch: float | Real = 1.0
 
 
 class Probe:
@@ -43,12 +46,23 @@ class Probe:
         samples: list[tuple[Samples, Samples]],
         *,
         readout: bool,
+        least: tuple[int, int] = (0, 0),
     ) -> None:
-        """`samples` are the (x, y) of Ex and Hy, then those of Ey and Hx."""
-        orders = [_orders(scene, medium, at, axis, readout) for at, axis in enumerate(axes)]
+        """`samples` are the (x, y) of Ex and Hy, then those of Ey and Hx.
+
+        The orders up to `least` along x and y are recorded even if they carry no power away.
+        """
+        orders = [
+            _orders(scene, medium, at, axis, readout, least[at]) for at, axis in enumerate(axes)
+        ]
         self.shape = (4, len(orders[1]), len(orders[0]))
         x, y = (
-            np.array([_hartley(pair[at], orders[at], axes[at], bloch[at]) for pair in samples] * 2)
+            np.array(
+                [
+                    _hartley(pair[at], orders[at], axes[at], bloch[at], across=at != along)
+                    for pair, along in zip(samples * 2, (0, 1, 1, 0), strict=True)
+                ]
+            )
             for at in (0, 1)
         )
         self._x, self._y = np.ascontiguousarray(x.swapaxes(1, 2)), y
@@ -57,7 +71,8 @@ class Probe:
         for component in range(4):
             for at, taken in enumerate(samples[component % 2]):
                 if taken.blurred:
-                    turn = bloch[at] * axes[at].step + 2 * np.pi * orders[at] / axes[at].cells
+                    wavenumber = bloch[at] + 2 * np.pi * orders[at] / axes[at].period
+                    turn = wavenumber * axes[at].effective_step
                     self._gain[component] /= np.expand_dims(np.cos(turn / 2), at)
 
     def traces(self, planes: Complex) -> Complex:
@@ -72,8 +87,10 @@ class Probe:
         return spectra * self._gain
 
 
-def _orders(scene: Scene, medium: Medium, at: int, axis: Axis, readout: bool) -> Integers:
-    last = int(order_range(scene, medium, at)[-1])
+def _orders(
+    scene: Scene, medium: Medium, at: int, axis: Axis, readout: bool, least: int
+) -> Integers:
+    last = max(int(order_range(scene, medium, at)[-1]), least)
     if not medium.lossless:
         last = max(last, 8)  # evanescent orders carry power into an absorbing half-space
     if readout and scene.macrocell:
@@ -85,13 +102,18 @@ def _orders(scene: Scene, medium: Medium, at: int, axis: Axis, readout: bool) ->
     return np.arange(-last, last + 1)
 
 
-def _hartley(samples: Samples, orders: Integers, axis: Axis, bloch: float) -> Complex:
+def _hartley(
+    samples: Samples, orders: Integers, axis: Axis, bloch: float, *, across: bool
+) -> Complex:
+    """The projection on each order. `across` is False for a component that points along `axis`."""
+
     def cas(positions: Real) -> Real:
-        turn = 2 * np.pi * np.outer(orders, positions) / (axis.cells * axis.step)
+        turn = 2 * np.pi * np.outer(orders, positions) / axis.period
         return np.cos(turn) + np.sin(turn)
 
     image = samples.parity * cas(2 * samples.mirror - samples.positions)
-    matrix = ((cas(samples.positions) + image) * samples.weights / axis.cells).astype(np.float32)
+    weights = samples.weights * (samples.stretch if across else 1)
+    matrix = ((cas(samples.positions) + image) * weights / axis.cells).astype(np.float32)
     return (
         matrix * np.exp(-1j * bloch * samples.positions).astype(np.complex64) if bloch else matrix
     )

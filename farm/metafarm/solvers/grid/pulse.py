@@ -23,11 +23,25 @@ class Pulse:
         return math.ceil(len(self.current) / self.every)
 
 
+def duration(omega: Real) -> float:
+    """How long the pulse lasts that covers these frequencies."""
+    return 2 * math.sqrt(KAISER) / _width(omega)
+
+
+def excited_band(omega: Real) -> tuple[float, float]:
+    """Where the pulse that covers these frequencies has noticeable energy."""
+    center, width = (omega.min() + omega.max()) / 2, _width(omega)
+    return max(center - 3 * width, omega.min() / 2), center + 3 * width
+
+
+def _width(omega: Real) -> float:
+    """Of the pulse's nearly Gaussian spectrum."""
+    return max(np.ptp(omega) / 2.5, MIN_WIDTH * (omega.min() + omega.max()) / 2)
+
+
 def design_pulse(omega: Real, dt: float, *, oblique: bool) -> Pulse:
-    low, high = omega.min(), omega.max()
-    center = (low + high) / 2
-    width = max((high - low) / 2.5, MIN_WIDTH * center)  # of the nearly Gaussian spectrum
-    steps = math.ceil(2 * math.sqrt(KAISER) / width / dt)
+    center, width = (omega.min() + omega.max()) / 2, _width(omega)
+    steps = math.ceil(duration(omega) / dt)
     times = (np.arange(steps) - (steps - 1) / 2) * dt
     window = np.kaiser(steps, KAISER)
     # The pulse sums to zero, or it would leave static charge behind.
@@ -36,4 +50,4 @@ def design_pulse(omega: Real, dt: float, *, oblique: bool) -> Pulse:
         cosine = window * np.cos(center * times)
         current = current + 1j * (cosine - window * cosine.sum() / window.sum())
     every = max(1, int(np.pi / (center + 4.5 * width) / dt))
-    return Pulse(current, every, (max(center - 3 * width, low / 2), center + 3 * width))
+    return Pulse(current, every, excited_band(omega))

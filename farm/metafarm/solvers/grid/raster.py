@@ -8,7 +8,7 @@ from shapely import Geometry
 
 from metafarm.arrays import Pair, Real
 from metafarm.scene.outlines import edges
-from metafarm.solvers.grid.mesh import Axis
+from metafarm.solvers.grid.axis import Axis
 
 
 def coverage(outline: Geometry, period: Pair, x: Axis, y: Axis, split: tuple[int, int]) -> Real:

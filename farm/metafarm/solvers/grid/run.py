@@ -1,7 +1,7 @@
 """One time-domain run: step, transform, and stop once the wanted spectrum has settled."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import repeat
 from typing import Protocol
@@ -10,30 +10,41 @@ import numpy as np
 
 from metafarm.arrays import Complex, Integers, Pair, Real
 from metafarm.errors import FieldsDiverged
-from metafarm.response import Monitor, Scattering, energy_error, grazing, incident_field, scatter
+from metafarm.response import Monitor, Scattering, grazing, incident_field, scatter
 from metafarm.scene import Scene
 from metafarm.scene.symmetry import find_mirror
+from metafarm.solvers.grid.exterior import Exterior
 from metafarm.solvers.grid.mesh import Mesh
+from metafarm.solvers.grid.plasmonic import is_damped
 from metafarm.solvers.grid.probes import Probe, Samples
 from metafarm.solvers.grid.pulse import Pulse
 from metafarm.solvers.grid.ringdown import fourier_weights
+from metafarm.solvers.grid.sources import Source
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Settings
 
 GROWTH = 1.2  # of a run's length, between two looks at its spectrum
-STUCK = 6  # looks in a row
-PATIENCE = 150  # periods for which grazing wavelengths, too, are waited for
+STALLED_LOOKS = 6  # looks in a row without a change, after which a run stops anyway
+PATIENCE = 150  # periods for which grazing wavelengths are held to the same tolerance as others
 CHUNK_VALUES = 4_000_000  # raw monitor samples held at once
+
+
+# A side (0 is below), a polarisation (0 is TM, and 1 TE), and an (x, y) diffraction order.
+Port = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
 class Run:
-    """A scene lit from below by a current along x, at one in-plane wavevector.
+    """A scene lit from below and polarised along x, at one in-plane wavevector.
 
     Attributes:
         scene: Has only this run's wavelengths.
-        band: Has all the wavelengths over which the media's poles hold, if those are more.
         whole: Has all wavelengths. The grid comes from it, so that a band's runs fit together.
+        band: Has all the wavelengths over which the media's poles hold, if those are more.
+        exteriors: What really lies below and above, where thick layers were left off the grid.
+        ports: The orders that those layers send back.
+        closeness: Multiplies the tolerance to which the run settles.
+        focus: The indices of the only wavelengths that matter, if not all do.
     """
 
     scene: Scene
@@ -41,17 +52,44 @@ class Run:
     bloch: Pair = (0.0, 0.0)
     cuts: tuple[Cut, ...] = ()
     band: Scene | None = None
+    exteriors: tuple[Exterior | None, Exterior | None] = (None, None)
+    ports: frozenset[Port] = frozenset()
+    source: Source = field(default_factory=Source)
+    closeness: float = 1.0
+    focus: tuple[int, ...] = ()
+
+    @property
+    def wanted(self) -> Integers:
+        """The indices of the wavelengths that the source must drive, and that must settle."""
+        return np.array(self.focus or range(len(self.scene.light.wavelengths)))
 
     @property
     def fitted(self) -> Scene:
         return self.band or self.scene
 
+    @property
+    def outer_scene(self) -> Scene:
+        """The scene with its exteriors put back."""
+        below, above = (
+            exterior or Exterior((), medium)
+            for exterior, medium in zip(
+                self.exteriors, (self.scene.below, self.scene.above), strict=True
+            )
+        )
+        layers = (*below.layers[::-1], *self.scene.layers, *above.layers)
+        return replace(self.scene, below=below.medium, above=above.medium, layers=layers)
+
     def transposed(self) -> Run:
         """Exchange x and y in all but the cuts, which are given in the solver's frame."""
         scene = self.scene.transposed()
-        whole = scene if self.whole is self.scene else self.whole.transposed()
-        band = self.band and self.band.transposed()
-        return Run(scene, whole, self.bloch[::-1], self.cuts, band)
+        return replace(
+            self,
+            scene=scene,
+            whole=scene if self.whole is self.scene else self.whole.transposed(),
+            bloch=self.bloch[::-1],
+            band=self.band and self.band.transposed(),
+            ports=frozenset((side, kind, n, m) for side, kind, m, n in self.ports),
+        )
 
     def mirrors(self) -> list[float | None]:
         """The x and y of the mirror planes that both the cell and the light respect."""
@@ -106,39 +144,73 @@ class Stepper(Protocol):
         ...
 
 
-def settle(run: Run, stepper: Stepper, settings: Settings) -> Outcome:
+@dataclass(frozen=True)
+class Recording:
+    """The fields of one run on its two monitors, at the last look and at the one before.
+
+    Attributes:
+        resolved: The grid was fine enough for the cell's narrowest metal part or gap.
+    """
+
+    monitors: list[Monitor]
+    earlier: list[Monitor]
+    settled: bool
+    resolved: bool
+    cell_steps: int
+    maps: tuple[FieldMap, ...]
+
+
+def settle(run: Run, stepper: Stepper, settings: Settings) -> Recording:
+    """Step until the spectrum stands still and conserves energy, or until the run's cap."""
     scene, pulse, dt = run.scene, stepper.pulse, stepper.mesh.dt
     record = _Record(run, stepper)
     period = 2 * np.pi / scene.light.omega.mean() / (pulse.every * dt)  # in samples
     # Light must have crossed the layers and come back before its absence means anything.
     quiet_from = pulse.samples + 1
-    first = quiet_from + max(12, math.ceil(2 * _optical_depth(scene) / (pulse.every * dt)))
+    first = quiet_from + max(12, math.ceil(2 * optical_depth(scene) / (pulse.every * dt)))
     last = max(first, math.ceil((settings.max_periods or settings.level.max_periods) * period))
-    patience, clear = min(last, PATIENCE * period), ~grazing(scene, run.bloch)
-    tolerance = settings.settling_tolerance
+    tolerance = run.closeness * settings.settling_tolerance
+    # An order at its cut-off lingers for ever, so its wavelengths are allowed more in the end.
+    lenience = np.where(grazing(scene, run.bloch), 5, 1)
+    has_spectrum = run.source == Source() and not any(run.exteriors)
 
-    previous, converged, target, still = None, False, first, 0
+    earlier, previous, settled, target, still = None, None, False, first, 0
     while True:
         record.extend(target)
         weights = fourier_weights(record.traces, quiet_from, record.turns)
-        entry, leaving = record.monitors(weights)
-        current = scatter(scene, run.bloch, entry, leaving)
-        if previous is not None:
-            judged = clear | (target < patience)
-            moved = current.distance(previous)[judged].max(initial=0)
+        monitors = record.monitors(weights)
+        current = scatter(scene, run.bloch, *monitors) if has_spectrum else None
+        if earlier:
+            moved = (
+                current.distance(previous) if current and previous else _change(monitors, earlier)
+            )
+            worst = (moved / (lenience if target > PATIENCE * period else 1))[run.wanted].max()
             # A spectrum can pause on its way; one that does not conserve energy has not arrived.
-            lost = energy_error(scene, current)[judged].max(initial=0)
-            converged = bool(moved < tolerance and lost < settings.energy_tolerance)
-            still = still + 1 if moved < tolerance / 10 else 0
-        # Waiting will not mend a spectrum that has long stood still.
-        if converged or target >= last or still >= STUCK:
+            balanced = not current or settings.conserves(scene, current)[run.wanted].all()
+            still = still + 1 if worst < tolerance / 10 else 0
+            # Waiting will not mend a spectrum that has long stood still.
+            settled = bool((worst < tolerance and balanced) or still >= STALLED_LOOKS)
+        if settled or target >= last:
             break
-        previous, target = current, min(last, max(target + 6, math.ceil(target * GROWTH)))
-    maps = record.maps(weights, incident_field(scene, run.bloch, entry)) if run.cuts else ()
-    return Outcome(current, converged, stepper.cells * target * pulse.every, maps)
+        earlier, previous = monitors, current
+        target = min(last, max(target + 6, math.ceil(target * GROWTH)))
+    maps = record.maps(weights, incident_field(scene, run.bloch, monitors[0])) if run.cuts else ()
+    cell_steps = stepper.cells * target * pulse.every
+    return Recording(
+        monitors, earlier or monitors, settled, stepper.mesh.resolved, cell_steps, maps
+    )
 
 
-def _optical_depth(scene: Scene) -> float:
+def _change(monitors: list[Monitor], earlier: list[Monitor]) -> Real:
+    """How far the monitors' fields have moved at each wavelength, as a share of the largest."""
+    now, before = (
+        np.hstack([f.reshape(len(f), -1) for monitor in look for f in (monitor.e, monitor.h)])
+        for look in (monitors, earlier)
+    )
+    return abs(now - before).max(axis=1) / abs(now).max(axis=1)
+
+
+def optical_depth(scene: Scene) -> float:
     omega = scene.light.omega
     return sum(
         layer.thickness
@@ -147,14 +219,29 @@ def _optical_depth(scene: Scene) -> float:
     )
 
 
+def _last_orders(run: Run) -> tuple[int, int]:
+    """The highest orders along x and y that are ports, or that could be guided by the layers.
+
+    A guided order's tail reaches the boundary, whose slightest gain or loss a sharp line feels.
+    """
+    scene, omega = run.outer_scene, run.scene.light.omega
+    guides = [] if scene.macrocell or is_damped(run.whole) else scene.media
+    clear = [(omega * m.index(omega).real)[~m.is_opaque(omega)].max(initial=0) for m in guides]
+    reach = (max(clear, default=0) + np.abs(run.bloch)) * scene.period / (2 * np.pi)
+    orders = np.abs([(bool(guides),) * 2, reach, *(port[2:] for port in run.ports)])
+    x, y = orders.max(axis=0).astype(int).tolist()
+    return x, y
+
+
 class _Record:
     """All that has been sampled so far."""
 
     def __init__(self, run: Run, stepper: Stepper) -> None:
         scene, mesh = run.scene, stepper.mesh
         self.run, self.stepper = run, stepper
+        axes, least = (mesh.x, mesh.y), _last_orders(run)
         self.probes = [
-            Probe(scene, medium, run.bloch, (mesh.x, mesh.y), stepper.samples, readout=readout)
+            Probe(scene, medium, run.bloch, axes, stepper.samples, readout=readout, least=least)
             for medium, readout in ((scene.below, False), (scene.above, True))
         ]
         # Leapfrog at this slightly higher frequency solves the equations at the wanted one exactly.
@@ -186,7 +273,8 @@ class _Record:
         for probe, spectrum, dz in zip(self.probes, spectra, mesh.outer, strict=True):
             fields = probe.orders(spectrum)
             h = fields[:, 2:] * self.h_delay * np.array([1, -1])[:, None, None]
-            monitors.append(Monitor(fields[:, :2], h, dz / 2, (mesh.x.step, mesh.y.step, dz)))
+            steps = mesh.x.effective_step, mesh.y.effective_step, dz
+            monitors.append(Monitor(fields[:, :2], h, dz / 2, steps))
         return monitors
 
     def maps(self, weights: Complex, incident: Complex) -> tuple[FieldMap, ...]:

@@ -91,7 +91,7 @@ class Layout:
 
 
 def plan_layout(run: Run, settings: Settings, metres: float | None = None) -> Layout:
-    mesh = plan_mesh(run.whole, settings)
+    mesh = plan_mesh(run.whole, settings, even=True)
     # A cut may lie in the half that a mirror leaves out, where a monitor records nothing.
     x, y = (None, None) if run.cuts else run.mirrors()
     mesh = replace(mesh, x=replace(mesh.x, origin=x or 0.0), y=replace(mesh.y, origin=y or 0.0))

@@ -7,7 +7,7 @@ from scipy.constants import mu_0, speed_of_light
 
 from metafarm.arrays import Complex, Flags, Real
 from metafarm.errors import SetupError
-from metafarm.response import Monitor, energy_error, grazing, incident_field, scatter
+from metafarm.response import Monitor, incident_field, scatter
 from metafarm.solvers.grid.probes import Probe, Samples
 from metafarm.solvers.grid.run import Outcome
 from metafarm.solvers.lumerical.calls import Call
@@ -33,11 +33,10 @@ def read_outcome(session: Session, layout: Layout, *, decayed: bool) -> Outcome:
     entry, leaving = (_monitor(session, layout, name) for name in (ENTRY, LEAVING))
     scattering = scatter(run.scene, run.bloch, entry, leaving)
     # A sharp resonance holds little of the pulse's energy, so Lumerical may stop while it rings.
-    lost = energy_error(run.scene, scattering)[~grazing(run.scene, run.bloch)].max(initial=0)
-    balanced = lost < settings.energy_tolerance
+    balanced = settings.conserves(run.scene, scattering).all()
     incident = incident_field(run.scene, run.bloch, entry)
     maps = tuple(_map(session, layout, at, incident) for at in range(len(run.cuts)))
-    return Outcome(scattering, bool(decayed and balanced), 0, maps)
+    return Outcome(scattering, bool(decayed and balanced and layout.mesh.resolved), 0, maps)
 
 
 def _read(session: Session, layout: Layout, monitor: str, quantity: str) -> _Field:

@@ -71,16 +71,18 @@ class MeepSolver(TimeDomainSolver):
 class MeepStepper:
     def __init__(self, run: Run, settings: Settings, process: MeepProcess) -> None:
         self.run, self.settings, self._process = run, settings, process
-        mesh, mirrors = plan_mesh(run.whole, settings), run.mirrors()
         # MEEP's mirrors pass through its origin, and it needs two pixels along every axis.
-        x, y = (
-            replace(axis, cells=max(axis.cells, 2), origin=mirror or 0.0)
-            for axis, mirror in zip((mesh.x, mesh.y), mirrors, strict=True)
-        )
+        mesh = plan_mesh(run.whole, settings, mirrors := run.mirrors())
+        x, y = (replace(axis, cells=max(axis.cells, 2)) for axis in (mesh.x, mesh.y))
         self.mesh = mesh = replace(mesh, x=x, y=y)
-        self.pulse = design_pulse(run.scene.light.omega, mesh.dt, oblique=any(run.bloch))
+        self.pulse = design_pulse(
+            run.scene.light.omega[run.wanted], mesh.dt, oblique=any(run.bloch)
+        )
         # MEEP returns fields at the centres of its pixels.
-        along_x, along_y = (Samples(a.nodes(0.5 - a.cells // 2)) for a in (x, y))
+        along_x, along_y = (
+            Samples(a.nodes(0.5 - a.cells // 2), stretch=np.roll(a.stretch(0.5), a.cells // 2))
+            for a in (x, y)
+        )
         self.samples = [
             (along_x, replace(along_y, blurred=True)),
             (replace(along_x, blurred=True), along_y),
@@ -114,7 +116,9 @@ class MeepStepper:
                 "dt": mesh.dt / x.step,
                 "poles": basis.poles * x.step / (2 * np.pi),
                 "current": self.pulse.current,
-                "source": self._first - 1,
+                "source": self._first + (len(self._steps) + 1 if run.source.side else -1),
+                "component": run.source.component,
+                "profile": run.source.profile((x, y), run.bloch, mirrors),
                 "mirrors": halved,
                 "pml": [low_pml, high_pml],
             }
@@ -172,7 +176,12 @@ class MeepStepper:
         cuts = []
         for where, box in zip(self._slices, boxes[2:], strict=True):
             sz = self._steps[where.cells[0]] / self.mesh.x.step
-            scale = np.array(np.broadcast_arrays(1, sy, sz) * 2, np.float32)[..., None, None]
+            along_y, along_x = (
+                axis.stretch(0.5).take(cells, mode="wrap")
+                for axis, cells in zip((self.mesh.y, self.mesh.x), where.cells[1:], strict=True)
+            )
+            lengths = np.broadcast_arrays(along_x, sy * along_y[:, None], sz[:, None, None])
+            scale = np.array(lengths * 2, np.float32)
             cuts.append(np.array([where.interpolate(sample / scale) for sample in box]))
         return monitors, cuts
 

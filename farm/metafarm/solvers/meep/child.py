@@ -6,6 +6,7 @@ pixels. Under MPI every rank receives every request, and every rank answers.
 
 import atexit
 import io
+import math
 import os
 import sys
 import threading
@@ -54,12 +55,21 @@ def build(mp: Any, job: Message) -> Any:
     ]
     size, k, dt = mp.Vector3(*job["size"].tolist()), mp.Vector3(*job["k"]), float(job["dt"])
     current = [*job["current"].tolist(), 0]
+    profile, component = job["profile"], int(job["component"])
+
+    def amplitude(r: Any) -> complex:
+        """The profile spans one period from the origin. Beyond that it gains the Bloch phase."""
+        i, j = math.floor(r.x + 0.25), math.floor(r.y + 0.25)
+        (laps_y, j), (laps_x, i) = divmod(j, len(profile)), divmod(i, profile.shape[1])
+        turns = k.x * size.x * laps_x + k.y * size.y * laps_y
+        return complex(profile[j, i] * np.exp(2j * np.pi * turns))
+
     source = mp.Source(
         mp.CustomSource(lambda t: current[min(int(t / dt + 0.25), len(current) - 1)]),
-        mp.Ex,
+        (mp.Ex, mp.Ey)[component],
         center=mp.Vector3(z=float(job["source"])),
         size=mp.Vector3(size.x, size.y),
-        amp_func=(lambda r: np.exp(2j * np.pi * k.dot(r))) if k.norm() else None,
+        amp_func=None if (profile == 1).all() else amplitude,
     )
     # E is a vector, so a wave polarised along x is odd under x → −x and even under y → −y.
     mirrors = [mp.Mirror(mp.X, phase=-1), mp.Mirror(mp.Y, phase=+1)]

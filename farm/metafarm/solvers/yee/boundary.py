@@ -13,7 +13,7 @@ from scipy.optimize import least_squares
 from metafarm.arrays import Complex, Pair, Real
 from metafarm.response import GRAZING
 from metafarm.scene import Medium, Scene
-from metafarm.solvers.grid.plasmonic import is_plasmonic
+from metafarm.solvers.grid.plasmonic import is_damped
 
 MIN_CELLS, MAX_CELLS = 3, 14
 SHIFT = 0.1  # of the lowest frequency; it keeps static fields from creeping
@@ -31,9 +31,7 @@ def z_terms(real: Real, lossy: Real, shift: float, dt: float) -> Real:
 def allowed_reflections(scene: Scene, reflection: float) -> Pair:
     """What may come back from below and from above. `reflection` suits a sharp resonance."""
     omega = scene.light.omega
-    patterned = {medium for layer in scene.layers if layer.regions for medium in layer.media}
-    if any(m.is_metal(omega) and not m.pec and not is_plasmonic(m, omega) for m in patterned):
-        reflection *= 5  # a lossy metal leaves no resonance sharp
+    reflection *= 5 if is_damped(scene) else 1
     films = [layer for layer in scene.layers if not layer.regions]
     depth = sum((omega * film.fill.index(omega).imag).min() * film.thickness for film in films)
     # Whole powers of ten, so that a study's structures share a few designs.

@@ -1,18 +1,18 @@
 """Sets one run up, in the same way for the CPU and for a GPU."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
 
 import numpy as np
 
 from metafarm.arrays import Complex, Integers, Real
 from metafarm.scene import Medium
+from metafarm.solvers.grid.axis import Axis
 from metafarm.solvers.grid.basis import Basis
 from metafarm.solvers.grid.cuts import Slice, cell_heights, locate
-from metafarm.solvers.grid.mesh import Axis, plan_mesh
+from metafarm.solvers.grid.mesh import plan_mesh
 from metafarm.solvers.grid.planes import stack_planes
 from metafarm.solvers.grid.probes import Samples
-from metafarm.solvers.grid.pulse import design_pulse
+from metafarm.solvers.grid.pulse import design_pulse, excited_band
 from metafarm.solvers.grid.run import Run
 from metafarm.solvers.settings import Settings
 from metafarm.solvers.yee.boundary import allowed_reflections, design_boundary, z_terms
@@ -27,20 +27,20 @@ class Domain(ABC):
 
     def __init__(self, run: Run, settings: Settings) -> None:
         self.run = run
-        mesh = plan_mesh(run.whole, settings)
         # The x mirror lies on nodes and the y mirror between them, even when they are not used,
         # so that symmetry never changes the answer.
-        x_mirror, y_mirror = run.mirrors()
-        y_origin = 0.0 if y_mirror is None else y_mirror + mesh.y.step / 2
-        x, y = replace(mesh.x, origin=x_mirror or 0.0), replace(mesh.y, origin=y_origin)
-        self.mesh = mesh = replace(mesh, x=x, y=y)
+        x_mirror, y_mirror = mirrors = run.mirrors()
+        self.mesh = mesh = plan_mesh(run.whole, settings, mirrors, staggered=True)
+        x, y = mesh.x, mesh.y
         if run.cuts or not settings.symmetry:
             x_mirror = y_mirror = None
         self.samples = [
             (_samples(x, 0.5, x_mirror, +1), _samples(y, 0.0, y_mirror, +1)),
             (_samples(x, 0.0, x_mirror, -1), _samples(y, 0.5, y_mirror, -1)),
         ]
-        self.pulse = design_pulse(run.scene.light.omega, mesh.dt, oblique=any(run.bloch))
+        self.pulse = design_pulse(
+            run.scene.light.omega[run.wanted], mesh.dt, oblique=any(run.bloch)
+        )
 
         basis = Basis(run.fitted, mesh.dt, conductivity=True)
         stack = stack_planes(run.fitted, mesh, basis)
@@ -60,9 +60,11 @@ class Domain(ABC):
 
         halved = (x_mirror is not None, y_mirror is not None)
         nx, ny = x.cells // (1 + halved[0]), y.cells // (1 + halved[1])
+        source_plane = self._first + run.source.side * len(steps)
+        source = source_plane, run.source.component, run.source.profile((x, y), run.bloch, mirrors)
         self.memory = Memory(
             *(mesh, basis, stack.planes, kinds, np.flatnonzero(self._z[:, :, 2].any(axis=1))),
-            *(halved, run.bloch, self._first, self._order(nx, ny, len(kinds))),
+            *(halved, run.bloch, source, self._order(nx, ny, len(kinds))),
         )
         self.cells = nx * ny * len(kinds)
         self._slices = [locate(cut, mesh, cell_heights(steps, pad[0] + 1)) for cut in run.cuts]
@@ -73,9 +75,9 @@ class Domain(ABC):
 
     def _boundary(self, medium: Medium, step: float, reflection: float) -> Real:
         omega, axes = self.run.scene.light.omega, (self.mesh.x, self.mesh.y)
-        lattice = tuple(0.0 if a.uniform else 2 * np.pi / (a.cells * a.step) for a in axes)
+        lattice = tuple(0.0 if a.uniform else 2 * np.pi / a.period for a in axes)
         design = design_boundary(
-            *(medium, step, (omega.min(), omega.max()), self.pulse.band, sum(self.run.bloch)),
+            *(medium, step, (omega.min(), omega.max()), excited_band(omega), sum(self.run.bloch)),
             lattice[::-1] if self.run.bloch[1] else lattice,
             reflection,
         )
@@ -92,8 +94,18 @@ class Domain(ABC):
         if g.parts > 1:
             phase = g.phase_y ** (y // g.ny)[:, None] * g.phase_x ** (x // g.nx)
             block = block * phase.astype(np.complex64)
+        # On a graded grid, a component is stored times its cell's length along it.
+        along_x, along_y = (
+            [
+                axis.stretch(offset).take(cells, mode="wrap").astype(np.float32)
+                for offset in (0.5, 0)
+            ]
+            for axis, cells in ((self.mesh.x, x), (self.mesh.y, y[:, None]))
+        )
+        lengths = (along_x[0], along_y[0], 1, along_x[1], along_y[1], 1)
         centred = []
-        for field, offsets in zip(block.swapaxes(0, 1), OFF_CENTRE, strict=True):
+        for stored, length, offsets in zip(block.swapaxes(0, 1), lengths, OFF_CENTRE, strict=True):
+            field = stored / length
             for axis, off in enumerate(offsets):
                 near, far = np.delete(field, -1, axis), np.delete(field, 0, axis)
                 field = (near + far) / 2 if off else near
@@ -107,5 +119,6 @@ def _corners(where: Slice) -> list[Integers]:
 
 def _samples(axis: Axis, offset: float, mirror: float | None, parity: int) -> Samples:
     if mirror is None:
-        return Samples(axis.nodes(offset))
-    return Samples(axis.nodes(offset)[: axis.cells // 2], parity, mirror)
+        return Samples(axis.nodes(offset), stretch=axis.stretch(offset))
+    half = slice(axis.cells // 2)
+    return Samples(axis.nodes(offset)[half], parity, mirror, stretch=axis.stretch(offset)[half])

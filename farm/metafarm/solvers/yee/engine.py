@@ -4,12 +4,20 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numba
 
-from metafarm.solvers import GpuSolver
+from metafarm.response import Response
+from metafarm.scene import Scene
+from metafarm.solvers import GpuSolver, layered
+from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.grid.run import Run, Stepper
 from metafarm.solvers.settings import Settings
 from metafarm.solvers.timedomain import TimeDomainSolver
 from metafarm.solvers.yee.cpu import YeeStepper
 from metafarm.solvers.yee.gpu import find_gpu
+
+
+def is_layered(scene: Scene, settings: Settings) -> bool:
+    """Whether a scene is solved in the frequency domain, as flat stacks and gratings are."""
+    return not settings.time_stepping and layered.suits(scene)
 
 
 class YeeSolver(TimeDomainSolver):
@@ -26,6 +34,17 @@ class YeeSolver(TimeDomainSolver):
         from metafarm.solvers.yee.gpu.solver import YeeGpuSolver
 
         return YeeGpuSolver(settings, name)
+
+    @classmethod
+    def estimate(cls, scene: Scene, settings: Settings) -> Estimate:
+        if is_layered(scene, settings):
+            return layered.estimate(scene, settings)
+        return super().estimate(scene, settings)
+
+    def solve(self, scene: Scene) -> Response:
+        if is_layered(scene, self.settings):
+            return layered.solve(scene, self.settings)
+        return super().solve(scene)
 
     def start(self, run: Run) -> AbstractContextManager[Stepper]:
         return nullcontext(YeeStepper(run, self.settings, self.threads))

@@ -198,11 +198,11 @@ def _rows_e(
                 store(f, at + p, splat(0.0))
                 store(f, at + s + p, splat(0.0))
         if k == g.source_plane and current != 0:
-            amount = current * (-1j if part else 1)
+            amount, driven = current * (-1j if part else 1), at + g.source_component * s
             for p in _vectors(g, rows):
                 cosine, sine = load(f, g.source + p), load(f, g.source + s + p)
                 added = splat(amount.real) * cosine - splat(amount.imag) * sine
-                store(f, at + p, load(f, at + p) + added)
+                store(f, driven + p, load(f, driven + p) + added)
 
 
 @inlined

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metafarm.arrays import Integers, Pair, Real
+from metafarm.arrays import Complex, Integers, Pair, Real
 from metafarm.solvers.grid.basis import CONDUCTIVITY, EPS_INF, POLES, Basis
 from metafarm.solvers.grid.mesh import Mesh
 from metafarm.solvers.grid.planes import Plane
@@ -38,6 +38,7 @@ class Layout(NamedTuple):
     phase_x: complex  # across one period
     phase_y: complex
     source_plane: int
+    source_component: int  # 0 if the current drives Ex, and 1 if Ey
     source: int  # where its profile starts in `f`
     band: int
     strip: int
@@ -61,9 +62,10 @@ class Memory:
         absorbing: Integers,
         halved: tuple[bool, bool],
         bloch: Pair,
-        source_plane: int,
+        source: tuple[int, int, Complex],
         order: Order,
     ) -> None:
+        """`source` is the current's plane, its component, and its profile as [y, x]."""
         self.mesh, self.halved = mesh, halved
         self.nx, self.ny = mesh.x.cells // (1 + halved[0]), mesh.y.cells // (1 + halved[1])
         self._columns = self.nx + (not halved[0])
@@ -79,8 +81,7 @@ class Memory:
         keep = (1 - damping * mesh.dt / 2) / (1 + damping * mesh.dt / 2)
         self.poles = np.column_stack([keep, frequency**2 * self._drive]).astype(np.float32).ravel()
         table = np.array([self._coefficients(plane) for plane in planes])[kinds]
-        phase = np.exp(1j * (bloch[0] * mesh.x.nodes(0.5) + bloch[1] * mesh.y.nodes()[:, None]))
-        source = self._constant(np.array([phase.real, phase.imag]))
+        profile = self._constant(np.array([source[2].real, source[2].imag]))
 
         self.changing = self._end
         # A plane of zeros lies at each end. The upper one is the metal wall there.
@@ -107,7 +108,7 @@ class Memory:
             *(not halved[0], not halved[1], mesh.dt / mesh.x.step, mesh.dt / mesh.y.step),
             complex(np.exp(1j * bloch[0] * mesh.x.cells * mesh.x.step)),
             complex(np.exp(1j * bloch[1] * mesh.y.cells * mesh.y.step)),
-            *(source_plane, source, order.band, order.strip, 1 + bool(len(coupled))),
+            *(source[0], source[1], profile, order.band, order.strip, 1 + bool(len(coupled))),
         )
 
     @cached_property
