@@ -1,6 +1,6 @@
 """`audit`: simulates some of a dataset's rows again, another way, and compares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 
 import numpy as np
@@ -14,8 +14,9 @@ from metafarm.dataset.schema import matrix, points_of
 from metafarm.errors import InputError, SolverError
 from metafarm.generate import find_rows
 from metafarm.jobs import Job
+from metafarm.placement import Automatic
 from metafarm.plots import BLUE, GREY, ORANGE, new_figure, save_png, spectral_axis
-from metafarm.simulation import choose_solver, on_fleet
+from metafarm.simulation import choose_solver
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Location
 
@@ -50,15 +51,18 @@ def audit(
 ) -> Audit:
     """Compare a random sample of the `ok` rows with fresh runs. The dataset is not changed.
 
-    With neither `solver` nor `accuracy`, the fresh runs are one level finer.
+    With neither `solver` nor `accuracy`, the fresh runs are one level finer. They always remove
+    the boundaries' echoes, fit the materials more closely and solve each oblique wavelength alone,
+    since a finer grid would repeat those errors.
     """
     opened = open_dataset(dataset)
     study, own = opened.study, opened.header.solver
     accuracy = accuracy or (own.settings.accuracy if solver else FINER[own.settings.accuracy])
     spec = choose_solver(study, solver or own.name, accuracy, address)
+    spec = replace(spec, settings=spec.settings.model_copy(update={"recheck": True}))
     table = _sample(opened, rows, seed)
     points = points_of(study.space, table)
-    executor, fresh = on_fleet(address=address, workers=workers), {}
+    executor, fresh = Automatic(address, workers), {}
     for record in executor(study, spec, map(Job, points), len(points)):
         if isinstance(record, Failure):
             raise SolverError(f"At {study.space.describe(record.point)}: {record.message}")

@@ -16,7 +16,6 @@ from metafarm.cli.common import (
     parse_values,
     print_table,
 )
-from metafarm.cli.progress import describe
 from metafarm.errors import DatasetError, SetupError
 
 
@@ -76,7 +75,12 @@ def info(dataset: str) -> None:
             ("failed", failures or "none"),
         ]
         if run := summary.last_run:
-            rows.append(("running" if run.running else "last run", describe(run)))
+            rows.append(
+                (
+                    "running" if run.running else "last run",
+                    f"{run.done:,}/{run.wanted:,}, {run.describe()}",
+                )
+            )
         print_table(rows)
         corrupt += [f"{folder}/{name}" for name in summary.corrupt]
     if corrupt:

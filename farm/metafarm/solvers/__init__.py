@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import entry_points
 from typing import ClassVar, Protocol, runtime_checkable
 
@@ -75,6 +76,16 @@ def solver_names() -> list[str]:
     return sorted(entry_points(group=ENTRY_POINTS).names)
 
 
+@cache  # each search reads the metadata of every installed package
+def _load(name: str) -> type[Solver]:
+    for entry in entry_points(group=ENTRY_POINTS, name=name):
+        try:
+            return entry.load()
+        except ImportError as error:
+            raise SetupError(f"{entry.value} cannot be loaded: {error}. Reinstall it.") from None
+    raise SetupError(f"There is no solver {name!r}. Use one of: {', '.join(solver_names())}.")
+
+
 @dataclass(frozen=True)
 class SolverSpec:
     """Enough to build a solver in another process."""
@@ -84,16 +95,7 @@ class SolverSpec:
 
     @property
     def kind(self) -> type[Solver]:
-        for entry in entry_points(group=ENTRY_POINTS, name=self.name):
-            try:
-                return entry.load()
-            except ImportError as error:
-                raise SetupError(
-                    f"{entry.value} cannot be loaded: {error}. Reinstall it."
-                ) from None
-        raise SetupError(
-            f"There is no solver {self.name!r}. Use one of: {', '.join(solver_names())}."
-        )
+        return _load(self.name)
 
     @property
     def can_use_gpu(self) -> bool:

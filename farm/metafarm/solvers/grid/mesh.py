@@ -66,6 +66,7 @@ def plan_mesh(
         even: Keep the steps along x and y even, as a macrocell and a given `solver.step` also do.
     """
     envelope, step = scene.envelope, settings.step or _lateral_step(scene, settings)
+    _check_time_step(scene, step, step)
     if even or settings.step or scene.macrocell:
         features = Features(unresolved=narrowest(scene, step) < step / 2)
     else:
@@ -101,13 +102,17 @@ def plan_mesh(
     dt = COURANT / math.hypot(1 / x.smallest, 1 / y.smallest, 1 / thinnest)
     if any(layer.regions and any(m.pec for m in layer.media) for layer in scene.layers):
         dt /= math.sqrt(CONFORMAL_RATIO)
-    if max(scene.light.wavelengths) > MAX_STEPS_PER_PERIOD * dt:
-        raise StudyError(
-            f"A grid step of {min(thinnest, x.smallest, y.smallest):.3g} needs more than "
-            f"{MAX_STEPS_PER_PERIOD:,} time steps for each period. Thicken the thinnest layer, "
-            "widen the narrowest metal part or gap, or raise solver.step."
-        )
+    _check_time_step(scene, dt, min(thinnest, x.smallest, y.smallest))
     return Mesh(x, y, tuple(layers), (below, above), dt, not features.unresolved)
+
+
+def _check_time_step(scene: Scene, dt: float, smallest: float) -> None:
+    if (steps := max(scene.light.wavelengths) / dt) > MAX_STEPS_PER_PERIOD:
+        raise StudyError(
+            f"A grid step of {smallest:.3g} needs at least {steps:,.0f} time steps for each "
+            f"period, and {MAX_STEPS_PER_PERIOD:,} are allowed. Thicken the thinnest layer, widen "
+            "the narrowest metal part or gap, or raise solver.step."
+        )
 
 
 def _axis(
