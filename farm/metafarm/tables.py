@@ -15,9 +15,7 @@ from metafarm.columns import AXES, Column, find_column, meaning, split_title
 from metafarm.errors import InputError
 from metafarm.table_layout import Row, find_layout, parse_number, split_rows
 from metafarm.text import read_lines
-from metafarm.units import GIGAHERTZ, KNOWN, NANOMETRES, to_wavelengths, unit_named
-
-__all__ = ["NANOMETRES", "Table", "read_table", "table_parts", "to_wavelengths"]
+from metafarm.units import GIGAHERTZ, KNOWN, unit_named
 
 MAX_BYTES = 32 << 20  # of a table that is held whole, which takes up to 40 times its size
 HEAD_LINES, HEAD_CHARACTERS = 1000, 1 << 20  # in which the header is looked for

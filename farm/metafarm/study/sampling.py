@@ -8,7 +8,6 @@ import numpy as np
 
 from metafarm.arrays import Real
 from metafarm.errors import InputError
-from metafarm.study.constraints import feasible
 from metafarm.study.space import Space
 
 MAX_POINTS = 10_000_000
@@ -39,7 +38,7 @@ def sample(space: Space, count: int, sampler: Sampler = "sobol", seed: int = 0) 
         found, before = [points], len(points)
         for start in range(0, batch, most):
             fresh = space.from_unit(draw(min(most, batch - start)))
-            found.append(fresh[feasible(space, fresh)])
+            found.append(fresh[space.feasible(fresh)])
         points, new = distinct(np.vstack(found)), sum(map(len, found[1:]))
         drawn, met = drawn + batch, met + new
         if len(points) == before and new >= 2 * before > 0 and drawn > 10_000:
@@ -92,7 +91,7 @@ def grid(space: Space) -> Real:
     require_room(math.prod(map(len, axes)), space)
     points = np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1)
     points = space.rounded(points.reshape(-1, space.size))
-    points = points[feasible(space, points)]
+    points = points[space.feasible(points)]
     if not len(points):
         raise InputError("constraints: no point of the grid meets them all. Loosen them.")
     return points
