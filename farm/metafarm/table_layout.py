@@ -11,7 +11,8 @@ from metafarm.columns import folded, meaning, split_title
 from metafarm.errors import InputError
 from metafarm.units import KNOWN, unit_named
 
-Line, Row = tuple[int, str], tuple[int, list[str]]  # each with its line number
+type Line = tuple[int, str]  # with its line number
+type Row = tuple[int, list[str]]
 DELIMITERS = "\t;|, "
 SAMPLE = 20  # rows that show the delimiter, and which columns hold numbers
 _MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none"}

@@ -246,3 +246,13 @@ def test_an_import_leaves_a_user_s_files_alone(file, fin, tmp_path):
     (notes := tmp_path / ".notes.tmp").write_text("mine")
     assert import_dataset(file("comsol.csv"), fin, tmp_path) == 2
     assert notes.read_text() == "mine"
+
+
+def test_an_npz_export_joins_all_shards(file, fin, tmp_path):
+    for length in (100, 200):
+        path = file(f"wavelength,T\n650,0.5\n700,{length / 1000}\n")
+        import_dataset(path, fin, tmp_path / "data", columns=T, at={"length": length, "width": 90})
+    export_dataset(tmp_path / "data", tmp_path / "d.npz")
+    with np.load(tmp_path / "d.npz") as arrays:
+        assert arrays["length"].tolist() == [100, 200]
+        np.testing.assert_allclose(arrays["transmittance_x"], [[0.5, 0.1], [0.5, 0.2]])

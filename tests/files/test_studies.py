@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from metafarm import load_study
-from metafarm.errors import InputError, StudyError
+from metafarm import load_study, solve
+from metafarm.errors import InputError, MetafarmError, StudyError
 from metafarm.study.constraints import feasible
 from metafarm.study.sampling import grid, sample
 from metafarm.study.space import Space
@@ -97,3 +97,9 @@ def test_a_thick_uniform_layer_is_no_unit_mistake(fin):
     spec = fin.spec.model_dump()
     spec["cell"]["layers"] = [{"thickness": 5e5, "material": "si"}, *spec["cell"]["layers"]]
     assert load_study(spec).scene(length=100, width=100).height > 5e5
+
+
+@pytest.mark.parametrize("name", ["tinystep.yaml", "n900.yaml", "huge.yaml"])
+def test_a_structure_too_large_to_solve_is_refused(file, name):
+    with pytest.raises(MetafarmError, match=r"would (need|take)|needs (about|more than)"):
+        solve(file(name), {"length": 100, "width": 100})

@@ -8,14 +8,16 @@ import numpy as np
 
 from metafarm.errors import InputError
 from metafarm.plots import png
+from metafarm.progress import progress_bar
 from metafarm.storage import Folder, Location, as_json
 from metafarm.study import Study
 from metafarm_training.evaluation import examine, require_room, unseen
+from metafarm_training.fitters import choosing_fitter
 from metafarm_training.loading import load_model
 from metafarm_training.recipe import ADAPTIVE, Recipe, family, load_recipe
 from metafarm_training.report import figures
 from metafarm_training.stored import Model
-from metafarm_training.training import HISTORY, Datasets, on_ray_train, open_examples, train_on
+from metafarm_training.training import HISTORY, Datasets, open_examples, train_on
 
 FORMAT_VERSION = 1
 COMPARISON = "comparison.json"
@@ -66,10 +68,11 @@ def compare(
 
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in chosen}
     histories: dict[str, list[dict[str, float]]] = {}
-    with on_ray_train(workers, address) as fitter:
+    with progress_bar("comparing") as bar, choosing_fitter(workers, address) as fitter:
         for seed in range(seeds):
             done: list[Model] = []
             for name, recipe in sorted(chosen.items(), key=lambda item: len(item[1].stages)):
+                bar.heading = f"{name}, seed {seed}"
                 watch(f"training {name}, seed {seed}")
                 place = folder / places[name] / f"seed-{seed}"
                 # Recipes that begin alike share those stages.

@@ -1,6 +1,5 @@
 """`evaluate`: a model's errors on rows that it has not seen, as figures and pictures."""
 
-import tempfile
 from typing import Any
 
 import pyarrow as pa
@@ -8,6 +7,8 @@ import pyarrow as pa
 from metafarm.dataset.schema import encode, parameter_columns
 from metafarm.errors import InputError
 from metafarm.plots import png
+from metafarm.progress import progress_bar
+from metafarm.scratch import scratch_folder
 from metafarm.solvers import solver_names
 from metafarm.storage import Folder, Location, as_json
 from metafarm.study import Study
@@ -45,9 +46,11 @@ def evaluate(
     An inverse model's proposals are simulated again, and so is a macrocell's local approximation.
 
     Args:
+        model: A model, or its folder, or a campaign's.
         test: By default a campaign's own test points. It may be of another solver or accuracy.
         out: Gets `evaluation.json`, each row's errors in `errors.parquet`, and pictures.
         output: The column to rank and draw.
+        address: A Ray cluster for those simulations, as HOST:PORT.
     """
     loaded = load_model(model)
     if test is None:
@@ -61,7 +64,7 @@ def evaluate(
         folder.require_own(EVALUATION, ERRORS)
         if not folder.has(EVALUATION):
             folder.require_empty("an evaluation", besides=["checks"])
-    with tempfile.TemporaryDirectory() as scratch:
+    with progress_bar("evaluating"), scratch_folder() as scratch:
         simulate = simulator(
             examples, folder or Folder.at(scratch), address, loaded.provenance["job"]
         )

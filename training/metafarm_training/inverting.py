@@ -11,6 +11,7 @@ from metafarm.dataset import open_dataset
 from metafarm.dataset.remote import is_url
 from metafarm.dataset.schema import matrix, parameter_columns
 from metafarm.errors import InputError
+from metafarm.progress import progress_bar
 from metafarm.storage import S3, Location
 from metafarm.study.outputs import POWERS
 from metafarm.tables import read_table
@@ -21,6 +22,7 @@ from metafarm_training.stored import Model
 from metafarm_training.training import write_parquet
 
 
+@progress_bar("inverting")
 def invert(
     model: Location | Model, wanted: Location | Real, out: str | PathLike[str] | None = None
 ) -> pa.Table:

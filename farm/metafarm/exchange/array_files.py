@@ -46,7 +46,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
     namesakes: dict[str, list[str]] = {}
     for name in found:
         namesakes.setdefault(name.rpartition(".")[2], []).append(name)
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for short, names in namesakes.items():
         same = all(np.array_equal(found[names[0]].values, found[n].values) for n in names[1:])
         arrays |= {short: found[names[0]]} if same else {name: found[name] for name in names}

@@ -17,9 +17,11 @@ import pyarrow.csv
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import METADATA, matrix
 from metafarm.errors import InputError
+from metafarm.progress import progress_bar
 from metafarm.storage import Folder, Location
 
 
+@progress_bar("exporting")
 def export_dataset(dataset: Location, out: str | PathLike[str]) -> None:
     """Write .csv, .npz or .h5, by the name of `out`. Rows that did not settle are left out.
 

@@ -17,6 +17,7 @@ from metafarm.exchange.array_sweeps import read_array_sweep
 from metafarm.exchange.naming import ENDINGS, Naming, Sweep
 from metafarm.exchange.sweeps import read_text_sweep
 from metafarm.generate import find_rows
+from metafarm.progress import progress_bar
 from metafarm.simulation import StudySource
 from metafarm.solvers import SolverSpec
 from metafarm.storage import Folder, Location
@@ -29,6 +30,7 @@ Convention = Literal["physics", "engineering"]
 SAME = 1e-6  # the most by which two copies of one structure's values may differ
 
 
+@progress_bar("importing")
 def import_dataset(
     file: str | PathLike[str],
     study: StudySource,

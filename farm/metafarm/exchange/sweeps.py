@@ -142,10 +142,10 @@ def _assemble(
     places = np.concatenate([row.astype(int) * shape[1] + sample for row, sample, _ in pieces])
     places, counts = np.unique(places, return_counts=True)
     wrong = np.append((places != np.arange(len(places))) | (counts > 1), True).argmax()
-    point, sample = divmod(wrong, shape[1])
+    point, nearest = divmod(int(wrong), shape[1])
     raise InputError(
         f"{naming.path} has {counts[places == wrong].sum()} rows for "
-        f"{naming.study.space.describe(points[point])} at {wavelengths[sample]:.9g} "
+        f"{naming.study.space.describe(points[point])} at {wavelengths[nearest]:.9g} "
         f"{naming.study.spec.unit}, of {name}. It needs one for each structure and wavelength, "
         "and the study needs every parameter that the file varies."
     )

@@ -31,6 +31,7 @@ MAX_SHAPES = 10_000  # in one structure, over all of its layers and sites
 PROBED_SHAPES = 20_000  # the most that are drawn to check a study
 MAX_EXTREMES = 1000  # probes that each have one parameter at an end of its range
 SECONDS_PER_SHAPE = 4e-4
+MAX_GRID_SIDE = 1_000_000
 MAX_ROW_BYTES = 256 << 20
 BOOKKEEPING = ("id", "derived_from", "status", "solver", "cpu_seconds", "energy_error")
 
@@ -196,6 +197,12 @@ def _check_light(scene: Scene, spec: StudySpec) -> None:
         raise StudyError(
             f"light: a wavelength of {wavelength:g} {unit} does not suit a cell {size:g} {unit} "
             f"across; this looks like a unit mistake. Give every length and wavelength in {unit}."
+        )
+    if (step := spec.solver.step) and max(scene.period) / step > MAX_GRID_SIDE:
+        nx, ny = (period / step for period in scene.period)
+        raise StudyError(
+            f"solver.step: a step of {step:g} {unit} would need {nx:.2g} by {ny:.2g} grid cells in "
+            f"each plane, and the limit is {MAX_GRID_SIDE:,} a side. Raise it, or check its unit."
         )
     source = scene.source
     index = source.index(light.omega)
