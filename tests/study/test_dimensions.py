@@ -1,10 +1,13 @@
 """Which parameters are lengths, and what follows for scaled cells and fabrication errors."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 import shapely
 
-from helpers import patterned, rectangle
+from helpers import patterned, rectangle, saved
 from metafarm import load_study
 from metafarm.errors import InputError
 from metafarm.study.dimensions import dimension_of
@@ -103,3 +106,13 @@ def test_a_fabrication_error_moves_each_size_by_that_length(mixed):
     ):
         with pytest.raises(InputError, match=cause):
             faulty_copies(mixed, point, error, names)
+
+
+def test_a_scaled_study_needs_none_of_its_files(tmp_path):
+    (tmp_path / "film.csv").write_text("wavelength (nm),n\n800,2.0\n1000,2.0\n")
+    (tmp_path / "mask.csv").write_text("1,0\n0,0\n")
+    study = patterned({"type": "mask", "file": "mask.csv", "material": "pillar"}, wavelengths=[900])
+    study["materials"]["pillar"] = {"file": "film.csv"}
+    study = load_study(saved(json.loads(json.dumps(study)), tmp_path))
+    shutil.rmtree(tmp_path)
+    assert scaled_laterally(study, 0.5).scene().regions[0].outline.area == pytest.approx(100**2)

@@ -119,3 +119,11 @@ def test_intervals_stay_within_what_is_physical(model_of):
             assert ((least <= low) & (low <= mean) & (mean <= high) & (high <= 1)).all()
             assert (1.645 * std <= 1.0001 - least).all()
     assert np.median(high - low) == pytest.approx(2)
+
+
+def test_an_intricate_cell_is_not_searched_for_symmetries(monkeypatch):
+    turns = np.exp(2j * np.pi * np.arange(5000) / 5000) * (150 + np.arange(5000) % 2)
+    star = {"type": "polygon", "vertices": np.c_[turns.real, turns.imag].tolist(), "angle": "turn"}
+    study = patterned(star | {"material": "pillar"}) | {"parameters": {"turn": {"values": [0, 9]}}}
+    monkeypatch.setattr("metafarm.study.twins.is_copy", lambda *_: pytest.fail("it was searched"))
+    assert find_twins(load_study(study)) == []

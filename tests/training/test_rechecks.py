@@ -7,32 +7,27 @@ import pytest
 
 import metafarm
 from helpers import film_study
-from metafarm.solvers import SolverSpec
+from metafarm.solvers.yee import YeeSolver
 
 pytestmark = pytest.mark.usefixtures("no_ray")
 
 
 def swept(tmp_path, monkeypatch, fault=None, angles=(0, 20), repeated=False):
     """`fault(scene)` gives the power to take from T and to add to R, and whether the run is ok."""
-    build = SolverSpec.build
+    solve = YeeSolver.solve
 
-    def faulty(spec, *arguments):
-        solve = (solver := build(spec, *arguments)).solve
+    def faulty(solver, scene):
+        response = solve(solver, scene)
+        if not fault or (solver.settings.recheck and not repeated):
+            return response
+        less, more, ok = fault(scene)
+        changed = {
+            axis: replace(s, transmittance=s.transmittance - less, reflectance=s.reflectance + more)
+            for axis, s in response.scattering.items()
+        }
+        return replace(response, scattering=changed, converged=ok)
 
-        def spoilt(scene):
-            response, (less, more, ok) = solve(scene), fault(scene)
-            changed = {
-                axis: replace(
-                    s, transmittance=s.transmittance - less, reflectance=s.reflectance + more
-                )
-                for axis, s in response.scattering.items()
-            }
-            return replace(response, scattering=changed, converged=ok)
-
-        solver.solve = spoilt if fault and (repeated or not spec.settings.recheck) else solve
-        return solver
-
-    monkeypatch.setattr(SolverSpec, "build", faulty)
+    monkeypatch.setattr(YeeSolver, "solve", faulty)
     options = {"at": {"a": 80, "b": 100}, "out": tmp_path, "accuracy": "standard"}
     return metafarm.sweep_angles(film_study(), angles, **options)
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -140,3 +142,12 @@ def test_the_installed_models_are_the_gallery_s_and_serve_in_any_folder(
     options = ["--size", "8", "--iterations", "1", "--no-check", "--error", "5"]
     app(["design", "hologram", "text:L", *options], standalone_mode=False)
     assert {"dx", "dy"} < set(pd.read_parquet("hologram/layout.parquet"))
+
+
+def test_a_sweep_needs_neither_torch_nor_ray(old):
+    script = (
+        "import sys, metafarm.cli as cli; cli.app(standalone_mode=False); "
+        "assert not {'torch', 'ray'} & set(sys.modules)"
+    )
+    command = ["design", "tolerance", old / "campaign", "--accuracy", "draft", "--error", "4"]
+    assert "all +4" in subprocess.check_output([sys.executable, "-c", script, *command], text=True)

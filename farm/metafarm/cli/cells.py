@@ -19,19 +19,17 @@ from metafarm.cli.common import (
     parse_values,
     print_figures,
 )
-from metafarm.cli.progress import progress_bar
 
 SolversOption = Annotated[
     list[str] | None,
-    typer.Option("--solver", help="To check with. Default: yee, and MEEP if it is set up."),
+    typer.Option("--solver", help="To check with. Default: yee, and MEEP if that is quick."),
 ]
 HomeOption = Annotated[str | None, typer.Option(help="Default: the campaign's or design's folder.")]
 SourceArgument = Annotated[str, typer.Argument(help="A design's folder, or a study with --at.")]
 
 
 def _design(function: Callable[..., Any], **options: Any) -> None:
-    with progress_bar():
-        found = function(**options)
+    found = function(**options)
     scalars = {name: v for name, v in found["parameters"].items() if not isinstance(v, list)}
     print(f"For {found['goal']}: " + ", ".join(f"{n} = {v:.5g}" for n, v in scalars.items()))
     print_figures(found["figures"], "source")
@@ -84,8 +82,7 @@ def resonance(
 
 
 def _sweep(function: Callable[..., Any], name: str, at: list[str] | None, **options: Any) -> None:
-    with progress_bar():
-        found = function(at=parse_values(at), **options)
+    found = function(at=parse_values(at), **options)
     print_figures(found["figures"], found["output"])
     print(f"Written to {options['out'] or options['source']}/{name}.json and {name}.png")
 
@@ -124,7 +121,7 @@ def angles(
     out: HomeOption = None,
     address: AddressOption = None,
 ) -> None:
-    """Simulate a structure under TE and TM light at several angles."""
+    """Simulate a structure under TE and TM light at several angles, and recheck each angle."""
     _sweep(metafarm.sweep_angles, "angles", **locals())
 
 
@@ -152,8 +149,7 @@ def fields(
     out: HomeOption = None,
 ) -> None:
     """Draw the electric and magnetic fields in planes through the shapes."""
-    with progress_bar():
-        names = metafarm.draw_fields(
-            source, wavelength, at=parse_values(at), out=out, solver=solver, accuracy=accuracy
-        )
+    names = metafarm.draw_fields(
+        source, wavelength, at=parse_values(at), out=out, solver=solver, accuracy=accuracy
+    )
     print(f"Written to {out or source}: {', '.join(names)}")

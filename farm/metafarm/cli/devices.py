@@ -17,7 +17,6 @@ from metafarm.cli.common import (
     design,
     print_figures,
 )
-from metafarm.cli.progress import progress_bar
 
 PICTURE = "An image file, bright where light should be; or text:ABC for those letters."
 DiametersOption = Annotated[str, typer.Option(help="A model of a study like macrocell-diameter.")]
@@ -41,8 +40,7 @@ BUILT_IN = "built-in"
 def _device(function: Callable[..., Any], **options: Any) -> None:
     if options.get("positions") == "none":
         options["positions"] = None
-    with progress_bar() as bar:
-        record = function(watch=bar.show, **options)
+    record = function(**options)
     titles = {"figures": "", "phases": "at", "sensitivity": "diameter error", "sweep": "wavelength"}
     for key, title in titles.items():
         if record.get(key):

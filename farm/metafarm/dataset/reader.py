@@ -30,6 +30,7 @@ from metafarm.study import Study
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 SHARD = re.compile(r"part-(\d+)-([0-9a-f]{16})\.parquet")
 READERS = 4  # shards in flight, so that fetching, hashing and decoding overlap
@@ -172,6 +173,12 @@ class Dataset:
 
     def to_pandas(self) -> pd.DataFrame:
         return self.table().to_pandas()
+
+    def to_xarray(self) -> xr.Dataset:
+        """Read every row into labelled arrays with units. Amplitudes such as `t_xx` are complex."""
+        from metafarm.dataset.labelled import to_xarray
+
+        return to_xarray(self)
 
     def points(self) -> Real:
         return points_of(self.study.space, self.skim(["id", *self.study.spec.parameters]))

@@ -13,6 +13,7 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+import shapely
 from cachetools import LRUCache, cached
 
 from metafarm.arrays import Flags, Integers, Real
@@ -23,6 +24,9 @@ from metafarm.study.sampling import sample
 from metafarm.study.study import Study
 
 MAX_CANDIDATES, PROBES = 200, 8
+# Comparing outlines takes a time that grows with their vertices, and a missed symmetry costs only
+# simulations. So the search ends after so many vertices, and is not begun on an intricate cell.
+SEARCHED_VERTICES, CELL_VERTICES = 400_000, 4000
 # The eight symmetries of a square, with the identity first.
 SQUARE = [
     np.diag(signs)[order] for order in ([0, 1], [1, 0]) for signs in product((1, -1), repeat=2)
@@ -87,6 +91,9 @@ def find_twins(study: Study) -> list[Twin]:
     space = study.space
     if not space.size or study.spec.cell.array or not study.spec.solver.symmetry:
         return []
+    first = _scene(study, sample(space, 1)[0])
+    if first and _vertices(first) > CELL_VERTICES:
+        return []
     # At an angle, only the mirror in the plane of incidence leaves the light as it was.
     matrices = [m for m in SQUARE if not study.light.angle or m[0, 0] == 1]
     usable = [(m, columns) for m in matrices if (columns := _columns(study, m)) is not None]
@@ -120,13 +127,13 @@ def find_cycles(study: Study) -> Flags:
         return cycles
     probes = sample(space, 2, "random", seed=1)
     for at, parameter in enumerate(space.parameters.values()):
-        pairs = [
+        pairs = (
             [
                 _scene(study, np.where(np.arange(space.size) == at, end, probe))
                 for end in space.bounds
             ]
             for probe in probes
-        ]
+        )
         same = all(one and other and is_copy(one, other, np.eye(2)) for one, other in pairs)
         cycles[at] = same and not parameter.values
     return cycles
@@ -139,15 +146,26 @@ def _symmetries(
     probes = sample(study.space, PROBES, "random", seed=1)
     scene = cache(lambda point: _scene(study, np.array(point)))
 
+    searched = 0
+
+    def agree(one: Scene | None, other: Scene | None, matrix: Real) -> bool:
+        nonlocal searched
+        if not (one and other) or searched > SEARCHED_VERTICES:
+            return False
+        searched += _vertices(one)
+        return is_copy(one, other, matrix)
+
     def matching(images: Real) -> Iterator[int]:
         for at, matrix in enumerate(matrices):
             pairs = (
                 (scene(tuple(a)), scene(tuple(b))) for a, b in zip(probes, images, strict=True)
             )
-            if all(one and other and is_copy(one, other, matrix) for one, other in pairs):
+            if all(agree(one, other, matrix) for one, other in pairs):
                 yield at
 
     for move in islice(_candidates(study, probes[0]), MAX_CANDIDATES):
+        if searched > SEARCHED_VERTICES:
+            return
         images = move.apply(study, probes)
         if trivial or not np.array_equal(images, probes):
             yield move, matching(images)
@@ -179,6 +197,10 @@ def _candidates(study: Study, point: Real) -> Iterator[Move]:
         order[places] = np.concatenate(shuffle)
         for changes in product(*choices):
             yield Move(order, *np.array(changes).T)
+
+
+def _vertices(scene: Scene) -> int:
+    return int(shapely.get_num_coordinates([region.outline for region in scene.regions]).sum())
 
 
 def _sizes(scene: Scene) -> list[float]:

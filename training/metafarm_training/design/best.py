@@ -8,10 +8,13 @@ from typing import Any, TypedDict, Unpack, get_args
 
 import numpy as np
 
+from metafarm.arrays import Real
 from metafarm.errors import InputError, SetupError
 from metafarm.locks import exclusive
 from metafarm.plots import png
+from metafarm.progress import duration, progress_bar
 from metafarm.simulation import choose_solver
+from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder, Location, as_json
 from metafarm.study import Study
@@ -34,6 +37,8 @@ from metafarm_training.metrics import band_weights
 from metafarm_training.report import figures
 from metafarm_training.report.page import write_report
 
+MEEP_SECONDS = 20  # a check on MEEP that is estimated to take longer is run only on request
+
 log = logging.getLogger(__name__)
 
 
@@ -41,7 +46,10 @@ class Options(TypedDict, total=False):
     """
     Attributes:
         output: The column that counts. By default absorptance if there is metal, else the first.
-        solvers: Those to check with. By default `yee`, and MEEP too where it is set up.
+        solvers: Those to check with. By default `yee`, and MEEP too if it is set up and is
+            estimated to take under 20 s.
+        accuracy: Of the checks: `draft`, `standard` or `fine`.
+        address: A Ray cluster to check on, as HOST:PORT.
     """
 
     output: str | None
@@ -91,6 +99,7 @@ def design_resonance(
     return _design(model, out, lambda s, name: Line(s, name, wavelength, q), **options)
 
 
+@progress_bar("searching the model")
 def _design(
     model: Location,
     out: Location | None,
@@ -111,12 +120,15 @@ def _design(
     curves, skipped, problems = {"surrogate": mean}, {}, {}
     with exclusive(folder):
         for name in solvers or ("yee", "meep"):
+            optional = not solvers and name == "meep"
             try:
+                if optional:
+                    _require_quick_meep(study, point, accuracy)
                 spec = choose_solver(study, name, accuracy, address)
                 checked = check(study, point[None], folder, spec, address)
                 curves[name], problems[name] = checked.outputs[output][0], checked.problems[0]
             except SetupError as error:
-                if solvers or name == "yee":
+                if not optional:
                     raise
                 log.warning("The design was not checked with MEEP. %s", error)
                 skipped[name] = str(error)
@@ -142,5 +154,15 @@ def _design(
         picture = png(figures.design_curves(study, design))
         folder.commit({"design.png": picture, DESIGN: as_json(design)})
         if folder.has(RECORD):
-            write_report(folder)
+            with progress_bar("writing the report"):
+                write_report(folder)
     return design
+
+
+def _require_quick_meep(study: Study, point: Real, accuracy: Accuracy) -> None:
+    estimate = SolverSpec("meep").kind.estimate(study.scene(point), study.settings(accuracy))
+    if estimate.seconds > MEEP_SECONDS:
+        raise SetupError(
+            f"It would take about {duration(estimate.seconds)}, or longer. To have that second "
+            "opinion, run the command with `--solver yee --solver meep`."
+        )

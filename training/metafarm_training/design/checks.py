@@ -10,8 +10,8 @@ from metafarm.dataset import open_dataset
 from metafarm.dataset.schema import METADATA, Header, digest, matrix
 from metafarm.errors import SolverError
 from metafarm.generate import find_rows, generate
-from metafarm.jobs import Executor, in_process, typical_scene
-from metafarm.simulation import choose_solver, on_fleet
+from metafarm.placement import Automatic
+from metafarm.simulation import choose_solver
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import Accuracy
 from metafarm.storage import Folder
@@ -19,7 +19,6 @@ from metafarm.study import Study
 from metafarm.study.outputs import POWERS
 
 DESIGN, DESIGN_VERSION = "design.json", 1
-RAY_SECONDS = 15  # yee does less work than this sooner than Ray starts and shares it out
 ENERGY_SLACK = 0.005  # of the incident power; a row that gains or loses more is reported
 
 
@@ -45,15 +44,11 @@ def check(
     spec: SolverSpec,
     address: str | None = None,
     label: str | None = None,
-    executor: Executor | None = None,
 ) -> Checked:
     """Simulate the [point, parameter] points. The rows are kept under `folder/checks/`."""
     name = "-".join(filter(None, (label, spec.name, spec.settings.accuracy)))
     place = place_for(folder / "checks" / name, Header(study, spec, spec.kind.revision))
-    if spec.name == "yee" and not (executor or address):
-        seconds = len(points) * spec.kind.estimate(typical_scene(study), spec.settings).seconds
-        executor = in_process if seconds < RAY_SECONDS else None
-    progress = generate(study, spec, points, place, executor or on_fleet(address=address))
+    progress = generate(study, spec, points, place, Automatic(address), title=f"checking on {name}")
     if progress.failed:
         raise SolverError(f"{spec.name} could not check the design: {progress.last_failure}")
     checks = open_dataset(place)
@@ -72,11 +67,10 @@ def simulate_again(
     accuracy: Accuracy = "standard",
     address: str | None = None,
     label: str | None = None,
-    executor: Executor | None = None,
 ) -> dict[str, Real]:
     """Each output as [point, value], for work that builds on them. Every row must be `ok`."""
     spec = choose_solver(study, solver, accuracy, address)
-    found = check(study, points, folder, spec, address, label, executor)
+    found = check(study, points, folder, spec, address, label)
     for point, status, problem in zip(points, found.statuses, found.problems, strict=True):
         if status != "ok":
             raise SolverError(

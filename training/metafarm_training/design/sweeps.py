@@ -8,6 +8,7 @@ import numpy as np
 
 from metafarm.errors import InputError
 from metafarm.plots import field_figure, png
+from metafarm.progress import progress_bar
 from metafarm.simulation import StudySource
 from metafarm.single import field_maps
 from metafarm.solvers.maps import Cut
@@ -20,6 +21,7 @@ MOST_CUTS = 4
 ANGLES = (0, 10, 20, 30, 40, 50)
 
 
+@progress_bar("sweeping the sizes")
 def sweep_tolerance(
     source: StudySource,
     error: float | None = None,
@@ -50,6 +52,7 @@ def sweep_tolerance(
     return subject.write("tolerance", study, curves, problems, points=points)
 
 
+@progress_bar("sweeping the angle")
 def sweep_angles(
     source: StudySource,
     angles: Sequence[float] | None = None,
@@ -97,6 +100,7 @@ def sweep_angles(
     return subject.write("angles", study, curves, problems, more, rechecks=rechecks)
 
 
+@progress_bar("simulating the parts")
 def sweep_parts(source: StudySource, **options: Unpack[Options]) -> dict[str, Any]:
     """Simulate the whole structure, and each type of shape without the others.
 
@@ -120,6 +124,7 @@ def sweep_parts(source: StudySource, **options: Unpack[Options]) -> dict[str, An
     return subject.write("parts", study, curves, {c: own.problems[0] for c, own in found.items()})
 
 
+@progress_bar("simulating the fields")
 def draw_fields(
     source: StudySource, wavelengths: Sequence[float] | None = None, **options: Unpack[Options]
 ) -> list[str]:

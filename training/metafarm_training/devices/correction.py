@@ -14,7 +14,6 @@ from scipy import fft
 from metafarm.arrays import Complex, Real
 from metafarm.dataset.schema import encode, parameter_columns
 from metafarm.errors import InputError
-from metafarm.jobs import in_process
 from metafarm.plots import png
 from metafarm.scene.symmetry import is_copy
 from metafarm.solvers.settings import Accuracy
@@ -76,7 +75,7 @@ def _network(model: Location, role: str) -> SiteNetwork:
 
 class Designer:
     def __init__(self, options: Options, size: int) -> None:
-        self.options, self.size = options, size
+        self.options, self.size, self._show = options, size, options.watch
         self.sizer = _network(options.diameters, "diameters")
         self.shifter = _network(options.positions, "positions") if options.positions else None
         self.last = self.shifter or self.sizer
@@ -114,15 +113,8 @@ class Designer:
         site, options = self.sizer.site, self.options
         low, high = site.space.bounds[:, 0]
         sizes = np.unique(self.listed or np.linspace(low, high, LIBRARY))
-        found = simulate_again(
-            site,
-            sizes[:, None],
-            folder,
-            options.solver,
-            options.accuracy,
-            label="library",
-            executor=in_process,
-        )
+        solver, accuracy = options.solver, options.accuracy
+        found = simulate_again(site, sizes[:, None], folder, solver, accuracy, label="library")
         axis = self.sizer.sources[0] * 2
         t = (found[f"field_{axis}_re"] + 1j * found[f"field_{axis}_im"])[:, 0]
         phases = (
@@ -146,7 +138,7 @@ class Designer:
 
     def _descend(self, stage: str, network: SiteNetwork, *arguments: Any, stride: float) -> Any:
         def watch(done: int) -> None:
-            self.options.watch(f"optimising {stage}, {done}/{self.iterations}")
+            self._show(f"optimising {stage}, {done}/{self.iterations}")
 
         return descend(network, *arguments, iterations=self.iterations, stride=stride, watch=watch)
 
@@ -178,7 +170,7 @@ class Designer:
         if not goal.is_picture:  # with so few pillars, fixing them can lose more than was gained
             layouts = [self._widened(sizes), sites]
             return sizes, max(layouts, key=partial(self._efficiency, goal)), history
-        self.options.watch("trimming the zero order")
+        self._show("trimming the zero order")
         moves = (self.shifts, places, (-room, room)) if self.shifter else ([0], levels, bounds)
         return sizes, trim_zero_order(self.last, sites, *moves), history
 
@@ -222,7 +214,7 @@ class Designer:
         sizes, found = sites[..., [self.column]], {}
         base = predicted(self.sizer, sizes, "x", [0])[0] if len(errors) and not simulated else 0
         for error in errors:
-            self.options.watch(f"sizes off by {error:+g}")
+            self._show(f"sizes off by {error:+g}")
             if simulated:
                 powers = self._simulated(sites + self._widened(0 * sizes + error), folder)
             else:
@@ -242,7 +234,8 @@ class Designer:
 
     def run(self, out: Location, kind: str, goal: FarField, levels: Real) -> dict[str, Any]:
         options = self.options
-        with new_device(out, kind) as device:
+        with new_device(out, kind, ["far-field.png"], options.watch) as device:
+            self._show = device.show
             folder, record, files = device.folder, device.record, device.files
             library = self._library(folder)
             allowed = np.unique(self.listed or library)
@@ -254,13 +247,13 @@ class Designer:
             layouts = {"before": self._widened(first), "after": sites}
             powers: dict[str, Real] = {}
             for when, layout in layouts.items():
-                options.watch(f"predicting the far field {when}")
+                self._show(f"predicting the far field {when}")
                 fields = dict(zip("xy", predicted(self.last, layout, "xy"), strict=True))
                 powers |= {f"surrogate, {s}, {when}": goal.powers(f) for s, f in fields.items()}
             sensitivity = self._sensitivity(goal, sites, fields["x"], folder)
             if self.size <= CHECKED_UP_TO if options.check is None else options.check:
                 for when, layout in layouts.items():
-                    options.watch(f"simulating the whole array {when}")
+                    self._show(f"simulating the whole array {when}")
                     powers[f"full-wave, x, {when}"] = self._simulated(layout, folder)
             figures = {name: goal.figures(powers[name]) for name in sorted(powers, key=_by_source)}
             for name in (name for name in figures if name.endswith("after")):

@@ -78,7 +78,7 @@ def design_dual_band(
     direction = 1 if study.light.side == "below" else -1
     hands = {"incoming": direction, "outgoing": direction}
 
-    with new_device(out, "dual-band hologram") as device:
+    with new_device(out, "dual-band hologram", ["images.png"], watch) as device:
         folder, record = device.folder, device.record
         codes = [
             _encode(t, pitch, w, distance, levels) for t, w in zip(targets, inside, strict=True)
@@ -90,14 +90,14 @@ def design_dual_band(
         points = inverse.propose(wanted[:, None])
         layout = replace(blank, sites=points[which])
         device.files.update(layout.files())
-        watch(f"simulating {len(points)} distinct cells")
+        device.show(f"simulating {len(points)} distinct cells")
         again = jones(study, simulate_again(study, points, folder, solver, accuracy, address))
         t = circular(again[:, samples], **hands)[..., 1, 0]
         # Exact angles would give the wanted phases, and all but the same amplitudes.
         cells = {"exact": abs(t) * np.exp(1j * wanted), "designed": t}
         exits = {name: np.moveaxis(values[which], -1, 0) for name, values in cells.items()}
         if check:
-            watch("simulating the whole array")
+            device.show("simulating the whole array")
             whole = exit_field(
                 layout,
                 band,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from metafarm.errors import InputError
+from metafarm.progress import progress_bar
 from metafarm.storage import Location
 from metafarm_training.devices.correction import LEVELS, Designer, Options
 from metafarm_training.devices.farfield import FarField
@@ -14,6 +15,7 @@ from metafarm_training.devices.images import read_target
 MOST_SITES, LONGEST_PERIOD = 2000, 32  # on a side
 
 
+@progress_bar("finding the hologram's phases")
 def design_hologram(
     image: str | PathLike[str],
     out: Location,

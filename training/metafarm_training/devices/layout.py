@@ -1,10 +1,8 @@
 """An array of a study's cells, as a scene for the solvers and as a file for fabrication."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import gdstk
 import numpy as np
@@ -16,6 +14,7 @@ from metafarm.arrays import Flags, Integers, Real
 from metafarm.dataset.schema import encode, parameter_columns
 from metafarm.scene import Layer, Macrocell, Scene, paint
 from metafarm.scene.regions import Region, moved
+from metafarm.scratch import scratch_folder
 from metafarm.storage import Content
 from metafarm.study import Study
 from metafarm.study.sampling import sample
@@ -99,8 +98,8 @@ class Layout:
         points, turns, centers = self._flat()
         places = {"site_x": centers[:, 0], "site_y": centers[:, 1], "site_turn": turns}
         table = pa.table(places | parameter_columns(self.study.space, points))
-        with tempfile.TemporaryDirectory() as scratch:
-            self._library().write_gds(path := Path(scratch, "layout.gds"), MOST_VERTICES)
+        with scratch_folder() as scratch:
+            self._library().write_gds(path := scratch / "layout.gds", MOST_VERTICES)
             return {"layout.parquet": encode(table), path.name: path.read_bytes()}
 
     def _library(self) -> gdstk.Library:

@@ -96,24 +96,24 @@ def design_metalens(
             f"This has {count} cells and {focal_length / diameter:.3g}."
         )
     choose_solver(surrogate.study, solver, accuracy, address)  # refused before the long work
-    with new_device(out, "metalens") as device:
+    with new_device(out, "metalens", ["surrogate-xz.png", "surrogate-xy.png"], watch) as device:
         folder, record = device.folder, device.record
         if period and not np.isclose(pitch_of(surrogate.study).min(), period):
-            watch(f"learning the cell at a period of {period:g}")
+            device.show(f"learning the cell at a period of {period:g}")
             surrogate = _at_period(surrogate, period, folder, address)
         centers = site_centers(count, count, pitch_of(surrogate.study))
         zones = plan_zones(kind, centers, diameter, focal_length, band)
         lens = Lens(
             Library(surrogate), zones, centers, _by_wavelength(choosers, surrogate.study, band)
         )
-        watch("laying out")
+        device.show("laying out")
         layout, exits, stretches, _ = lens.focused(
             lens.predicted, np.ones((len(zones), len(zones[0].foci))), REFOCUSINGS
         )
         sources = {"surrogate": exits}
 
         def simulated(layout: Layout) -> Exits:
-            watch("simulating the whole lens")
+            device.show("simulating the whole lens")
             inputs: Any = ("x",) if kind == "single" else ("x", "y")
             options: Any = {"padding": PADDING * max(band), "solver": solver, "accuracy": accuracy}
             fields = exit_field(layout, tuple(exits), inputs, folder, **options)
@@ -128,13 +128,13 @@ def design_metalens(
         record |= {"kind": kind, "unit": surrogate.study.spec.unit, "sites": count, "figures": {}}
         record["wanted"] = {name: focus.tolist() for name, (_, _, focus) in lens.foci().items()}
         for source, exits in sources.items():
-            watch(f"measuring the {source} foci")
+            device.show(f"measuring the {source} foci")
             record["figures"] |= {
                 f"{source}, {n}": f for n, f in lens.measured(layout, exits).items()
             }
             device.files.update(lens.pictures(source, layout, exits))
         if sweep:
-            watch("sweeping the wavelength")
+            device.show("sweeping the wavelength")
             record["sweep"] = lens.sweep(device, layout, sweep, solver, accuracy, address)
     return record
 

@@ -1,6 +1,6 @@
 """The folder that a device is written to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from metafarm.arrays import Real
 from metafarm.errors import DatasetError
 from metafarm.locks import exclusive
 from metafarm.plots import new_figure
+from metafarm.progress import progress_bar
 from metafarm.storage import Content, Folder, Location, as_json
 
 FORMAT_VERSION = 1
@@ -30,23 +31,39 @@ class Device:
         folder: Where it goes. Simulations are kept there at once, so that a second try reuses them.
         record: The content of `device.json`.
         files: Its other files, by name. They are written only when the design is complete.
+        show: Puts what is being done on the progress line.
     """
 
     folder: Folder
     record: dict[str, Any]
     files: dict[str, Content]
+    show: Callable[[str], None]
 
 
 @contextmanager
-def new_device(out: Location, kind: str) -> Iterator[Device]:
-    """Yield a device to fill in. Once complete, it replaces one of the same kind in `out`."""
+def new_device(
+    out: Location, kind: str, pictures: Sequence[str], watch: Callable[[str], None]
+) -> Iterator[Device]:
+    """Yield a device to fill in. Once complete, it replaces one of the same kind in `out`.
+
+    `pictures` names those that it will have. `watch` is told each step.
+    """
     folder = Folder.at(out)
     if not folder.has(DEVICE):
         folder.require_empty("a device", besides=KEPT_WORK)
     elif (found := folder.read_json(DEVICE, FORMAT_VERSION)["device"]) != kind:
         raise DatasetError(f"{folder} holds a {found}. Choose another folder.")
-    with exclusive(folder), folder.replacing(*ALWAYS, stale=SOMETIMES) as files:
-        device = Device(folder, {"format_version": FORMAT_VERSION, "device": kind}, files)
+    with (
+        exclusive(folder),
+        folder.replacing(*ALWAYS, *pictures, stale=SOMETIMES) as files,
+        progress_bar(f"designing a {kind}") as bar,
+    ):
+
+        def show(doing: str) -> None:
+            bar.show(doing)
+            watch(doing)
+
+        device = Device(folder, {"format_version": FORMAT_VERSION, "device": kind}, files, show)
         yield device
         files[DEVICE] = as_json(device.record)
 
