@@ -74,7 +74,7 @@ def material_names(structure):
 
 
 def as_study(structure, materials=None, **light):
-    """The structure as a study. `materials` defaults to the library's pages."""
+    """The structure as a study. `materials` adds to the library's pages."""
     turn, length = 1 if structure["lines"] == "y" else -1, 100
 
     def shape(centre, width, name):
@@ -102,10 +102,11 @@ def as_study(structure, materials=None, **light):
     }
 
 
-def permittivities(structure, wavelength):
-    """Each material's ε, straight from the library."""
+def permittivities(structure, wavelength, constants=None):
+    """Each material's ε: from `constants` if it is named there, or else from the library."""
+    known = {"air": 1.0} | (constants or {})
     return {
-        name: 1.0 if name == "air" else complex(_page(PAGES[name]).get_epsilon(wavelength, "nm"))
+        name: known.get(name) or complex(_page(PAGES[name]).get_epsilon(wavelength, "nm"))
         for name in material_names(structure)
     }
 

@@ -12,7 +12,8 @@ from metafarm.solvers.layered.section import Section, cross_section
 from metafarm.solvers.settings import Settings
 
 LARGEST = 2000  # nodes in the coarsest mesh; beyond that, dense matrices are slower than time steps
-SETUP = 3e-3  # seconds to cut the section and to plan its meshes
+START = 2e-3  # seconds to draw the scene and to cut its section
+SETUP = 3e-3  # seconds to plan one problem's meshes, and to find their orders
 
 
 def suits(scene: Scene) -> bool:
@@ -29,9 +30,9 @@ def estimate(scene: Scene, settings: Settings) -> Estimate:
     light, layers = scene.light, len(section.slabs)
     if not section.patterned:
         waves = len(light.wavelengths) * len(light.polarizations)
-        seconds = 4e-4 + (1 + layers) * (5e-5 + 1.5e-7 * waves)
+        seconds = START + (1 + layers) * (5e-5 + 1.5e-7 * waves)
         return Estimate((1, 1, layers), max(scene.period), seconds, seconds, 500 * waves)
-    seconds = longest = 0.0
+    seconds = longest = START
     nodes = largest = 0
     for kind in problems(section, light.polarizations):
         ladder = list(meshes(section, kind, settings))
@@ -61,4 +62,4 @@ def _seconds(section: Section, mesh: Mesh) -> Real:
     overhead = 0.36 + 0.24 * families * layers + 0.03 * len(section.slabs)
     # Matrix routines run faster as matrices grow, until their cost rises as the cube of the size.
     size = max((mesh.size / 100) ** 2.4, (mesh.size / 140) ** 3)
-    return 1e-3 * (overhead + size * (modes + joining + orders))
+    return 1e-3 * (overhead + size * np.add(modes, joining + orders))

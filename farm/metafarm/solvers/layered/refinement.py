@@ -37,7 +37,8 @@ def solve(scene: Scene, settings: Settings) -> Response:
         SolverError: If the spectrum is not finite.
     """
     section, polarizations = cross_section(scene), scene.light.polarizations
-    answers, converged = {}, True
+    answers: dict[Polarization, Complex] = {}
+    converged = True
     if section.patterned:
         # The matrices are small: more BLAS threads would only spin.
         with _libraries().limit(limits=1, user_api="blas"):
@@ -87,13 +88,13 @@ def _refine(section: Section, kind: Kind, settings: Settings) -> tuple[Complex, 
     needed, agreed = 1 + (section.plasmonic & (kind != "te")), np.zeros(count, int)
     for grating in ladder:
         coarse, fine = fine, grating
-        for at in np.flatnonzero(agreed < needed):
+        for at in np.flatnonzero(agreed < needed).tolist():
             finer = fine.answers(at)
             agreed[at] = agreed[at] + 1 if abs(finer - answers[at]).max() < tolerance else 0
             answers[at] = finer
         if (agreed >= needed).all():
             break
-    unsettled = np.flatnonzero(agreed == 0)
+    unsettled = np.flatnonzero(agreed == 0).tolist()
     return answers, all(_only_shifted(coarse, at, answers[at], tolerance) for at in unsettled)
 
 

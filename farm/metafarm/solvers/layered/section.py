@@ -85,7 +85,7 @@ class Section:
 
         That needs a metal of low loss whose −ε is at most about three times a dielectric's ε.
         """
-        media = [[0], *(slab.media for slab in self.slabs), [self.end]]
+        media = [np.array([0]), *(slab.media for slab in self.slabs), np.array([self.end])]
         found = np.zeros(len(self.omega), bool)
         for at in self.patterned:
             # The materials of this slab, and of what lies directly under and over it.

@@ -86,7 +86,7 @@ class Grating:
             if self.mesh.kind != "te" and section.plasmonic[at]:
                 eps = eps + 1j * self.mesh.damping * abs(eps)
             return layer_admittances(
-                self.mesh, eps, conducting, slab.thickness, films.omega, (ku, kv)
+                self.mesh, eps, conducting, slab.thickness, section.omega[at], (ku, kv)
             )
 
         layers = [(kept, admittances(slab) if slab.thickness else None) for slab, kept in self.core]
