@@ -12,11 +12,12 @@ from metafarm.conformance import CASES, SCALE, Case
 from metafarm.errors import DatasetError, MetafarmError, SetupError, SolverError
 from metafarm.solvers import Solver, SolverSpec, solver_names
 from metafarm.solvers.settings import Accuracy, Settings
+from metafarm.solvers.yee.engine import YeeSolver, is_layered
 from metafarm.storage import Folder, Location
 
 # In a process of its own, because the farm never imports torch.
 _GPUS = (
-    "import torch; "
+    "import torch; torch.cuda.init(); "
     "print(', '.join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))"
 )
 
@@ -40,12 +41,22 @@ def diagnose(storage: Iterable[Location] = (".",)) -> Iterator[Finding]:
 
 
 def conform(solver: str, accuracy: Accuracy = "standard") -> Iterator[Finding]:
-    """Run the conformance suite on one solver, in this process."""
-    spec = SolverSpec(solver, Settings(accuracy=accuracy))
+    """Run the conformance suite on one solver, in this process.
+
+    Every case is stepped in time. Those that yee would solve in the frequency domain are then
+    solved in that way too.
+    """
+    spec = SolverSpec(solver, Settings(accuracy=accuracy, time_stepping=True))
     spec.kind.check()
     with closing(spec.build()) as built:
         for case in CASES:
             yield _attempt(case.name, partial(_try_case, case, built, accuracy))
+    if solver == "yee":
+        plain = YeeSolver(Settings(accuracy=accuracy))
+        for case in CASES:
+            if is_layered(case.load().scene(), plain.settings):
+                name = f"{case.name}, in the frequency domain"
+                yield _attempt(name, partial(_try_case, case, plain, accuracy))
 
 
 def _attempt(name: str, action: Callable[[], str], *, needed: bool = True) -> Finding:
@@ -64,7 +75,7 @@ def _try_case(case: Case, solver: Solver, accuracy: Accuracy) -> str:
 
 
 def _try_solver(name: str) -> str:
-    spec = SolverSpec(name, Settings(accuracy="draft"))
+    spec = SolverSpec(name, Settings(accuracy="draft", time_stepping=True))
     found = spec.kind.check()
     with closing(spec.build_on_cpu()) as solver:
         _try_case(CASES[0], solver, "draft")
@@ -75,7 +86,7 @@ def _try_yee_on_gpu() -> Finding:
     """A GPU that is there must work, since yee would choose it."""
     name = "solver yee on a GPU"
     try:
-        solver = SolverSpec("yee", Settings(accuracy="draft")).build_on_gpu()
+        solver = SolverSpec("yee", Settings(accuracy="draft", time_stepping=True)).build_on_gpu()
     except SetupError as error:
         return Finding(name, False, str(error), needed=False)
     with closing(solver):
@@ -83,13 +94,11 @@ def _try_yee_on_gpu() -> Finding:
 
 
 def _find_gpus() -> str:
-    names = subprocess.run([sys.executable, "-c", _GPUS], capture_output=True, text=True).stdout
-    if not names.strip():
-        raise SetupError(
-            "torch sees none, so training will use the CPU. If this machine has an NVIDIA GPU, "
-            "install its driver and a CUDA build of torch."
-        )
-    return names.strip()
+    done = subprocess.run([sys.executable, "-c", _GPUS], capture_output=True, text=True)
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2].split(": ", 1)[-1]
+        raise SetupError(f"torch sees none, so training will use the CPU. It says: {reason}")
+    return done.stdout.strip()
 
 
 def _try_storage(place: Location) -> str:

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from metafarm.errors import SetupError
 from metafarm.solvers import GPU_SWITCH, gpus_allowed
 
+INSTALL = "Run `pip install 'metafarm[gpu]'`."
 REMEDY = f"Set {GPU_SWITCH}=0 to simulate on the CPU."
 
 
@@ -21,12 +22,13 @@ def find_gpu() -> str:
             ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
         except OSError:
             raise SetupError("This machine has no NVIDIA driver.") from None
-    install = "Run `pip install 'metafarm[gpu]'`."
     if not find_spec("numba_cuda"):
-        raise SetupError(f"numba-cuda is not installed. {install}")
+        raise SetupError(f"numba-cuda is not installed. {INSTALL}")
     try:
         from metafarm.solvers.yee.gpu.target import gpu_name
 
         return gpu_name()
+    except ModuleNotFoundError as error:
+        raise SetupError(f"Part of CUDA is not installed: {error}. {INSTALL}") from None
     except Exception as error:  # CUDA's libraries have no common class of error
-        raise SetupError(f"CUDA cannot be used: {error}. {install}") from None
+        raise SetupError(f"CUDA cannot be used: {' '.join(str(error).split())}") from None
