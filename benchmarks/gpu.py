@@ -12,7 +12,7 @@ import time
 import traceback
 from contextlib import closing, nullcontext
 from dataclasses import replace
-from itertools import takewhile
+from itertools import product, starmap, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +36,20 @@ from metafarm.study.sampling import sample
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
 AGREEMENT = 1e-4
 SECONDS = 30  # after which a benchmark starts no more work
+GOLD_DISC = {
+    "name": "gold-disc",
+    "unit": "nm",
+    "materials": {"gold": {"library": "Au/Johnson"}, "glass": {"n": 1.5}},
+    "cell": {
+        "period": [300, 300],
+        "below": "glass",
+        "above": "air",
+        "layers": [
+            {"thickness": 40, "shapes": [{"type": "circle", "diameter": 120, "material": "gold"}]}
+        ],
+    },
+    "light": {"wavelengths": [650, 700, 800], "polarizations": ["x"]},
+}
 failures = []
 
 
@@ -114,10 +128,11 @@ def time_stepping(name, stepper, samples, target=None):
 
 def conformance():
     from metafarm.solvers.yee.gpu.check import disagreement
+    from metafarm.solvers.yee.gpu.image import Kind
 
-    for name, oblique in (("normal", False), ("oblique", True)):
-        check(f"the first-use check in {name} light", disagreement(oblique))
-    settings = Settings(accuracy="draft" if SIMULATED else "standard")
+    for kind in starmap(Kind, product((False, True), repeat=2)):
+        check(f"the first-use check of {kind}", disagreement(kind))
+    settings = Settings(accuracy="draft" if SIMULATED else "standard", time_stepping=True)
     cpu = YeeSolver(settings)
     with closing(YeeSolver.on_gpu(settings)) as gpu:
         for case in CASES:
@@ -129,8 +144,9 @@ def conformance():
         cuts = [Cut("y", 0, margin=200), Cut("z", 300)]
         for found, exact in zip(gpu.fields(scene, cuts), cpu.fields(scene, cuts), strict=True):
             check(f"E on a {found.cut.axis} cut", relative(found.e, exact.e))
-    for name in ("pillar", "absorber"):
+    for name in ("pillar", "absorber", "double-ellipse"):
         compare(name, load_study(name))
+    compare("a gold disc on a graded grid", load_study(GOLD_DISC), "draft")
 
 
 def nanofins():

@@ -21,23 +21,24 @@ from metafarm.errors import SetupError
 from metafarm.jobs import Job, in_process
 from metafarm.solvers import GpuSolver, SolverSpec
 from metafarm.solvers.grid.run import Run
+from metafarm.solvers.grid.sources import Source
 from metafarm.solvers.settings import Settings
+from metafarm.solvers.yee.equations import MU
 from metafarm.solvers.yee.gpu import find_gpu
 
 pytestmark = pytest.mark.skipif(
     not find_spec("numba_cuda") and "CI" not in os.environ, reason="numba-cuda is not installed"
 )
-DRAFT = SolverSpec("yee", Settings(accuracy="draft"))
-COARSE = SolverSpec("yee", Settings(accuracy="draft", step=70))
+DRAFT = SolverSpec("yee", Settings(accuracy="draft", time_stepping=True))
+COARSE = SolverSpec("yee", Settings(accuracy="draft", step=70, time_stepping=True))
 # Device functions ask the GPU what to compile for, so an H100's answer is given in its place.
 COMPILE = """
-import sys, types, numpy
-from metafarm.solvers.yee.gpu import kernel, target
+import sys, types
+from metafarm.solvers.yee.gpu import image, kernel, target
 from numba.cuda import dispatcher
 dispatcher.get_current_device = lambda: types.SimpleNamespace(compute_capability=(9, 0))
-for field in ("float32", "complex64"):
-    signature = kernel.signature(numpy.dtype(field))
-    print(target.cuda.compile_ptx(kernel.advance, signature, cc=(9, 0))[0])
+for kind in (image.Kind(oblique=False, huge=False), image.Kind(oblique=True, huge=True)):
+    print(target.cuda.compile_ptx(*kernel.build_kernel(kind), cc=(9, 0))[0])
 assert "ray" not in sys.modules
 """
 
@@ -120,13 +121,37 @@ def test_every_term_gives_the_cpu_s_fields_with_no_symmetry_to_help(angle):
             np.testing.assert_allclose(one.h, other.h, atol=1e-4)
 
 
-def test_many_threads_give_the_fields_of_one(simulated, monkeypatch):
+@pytest.mark.parametrize("source", [Source(), Source(side=1, component=1, order=(1, 1))], ids=str)
+def test_a_gold_disc_on_a_graded_grid_gives_the_cpu_s_fields_from_either_side(source):
+    disc = {"type": "circle", "diameter": 240, "material": "gold"}
+    study = patterned(disc, thickness=60)
+    study["materials"]["gold"] = {"library": "Au/Johnson"}
+    scene = scene_of(study)
+    run = Run(scene, scene, source=source)
+    with DRAFT.build_on_cpu().start(run) as stepper:
+        exact = stepper.advance(4)[0]
+        assert stepper.memory.table[:, MU].all()  # which is how the kernels learn of the grading
+    found = samples(DRAFT.build_on_gpu(), run, 4)
+    assert abs(found - exact).max() < 1e-4 * abs(exact).max()
+
+
+def test_a_flat_stack_does_not_start_the_gpu(monkeypatch):
+    monkeypatch.setattr(part("solver"), "require_agreement", lambda _: pytest.fail("it compiled"))
+    scene, gpu = CASES[0].load().scene(), SolverSpec("yee").build_on_gpu()
+    gpu.prepare(scene)
+    assert gpu.solve(scene).converged
+
+
+def test_more_threads_shorter_columns_and_wider_indices_change_nothing(simulated, monkeypatch):
     if not simulated:
         pytest.skip("a GPU always has many threads")
     scene = scene_of(patterned(rectangle([230, 120], angle=30), wavelengths=[900, 1500]))
     run, solver, device = Run(scene, scene), COARSE.build_on_gpu(), part("device")
     alone = samples(solver, run, 2)
     monkeypatch.setattr(part("target"), "THREADS", 7)
+    monkeypatch.setattr(device, "HEIGHT", 2)
+    monkeypatch.setattr(part("image"), "HUGE", 0)
+    monkeypatch.setattr(part("solver"), "require_agreement", lambda _: None)  # too slow in threads
     monkeypatch.setattr(device, "compiled", device.compiled.__wrapped__)
     assert abs(alone).max() > 0
     np.testing.assert_array_equal(samples(solver, run, 2), alone)
@@ -144,9 +169,9 @@ def test_jobs_share_launches_or_wait_for_room_and_keep_their_answers(
 
     device, batches = part("device"), []
 
-    def launch(self, batch, launch=device.Device.launch):
+    def launch(self, batch, steps, launch=device.Device.launch):
         batches.append(len(batch))
-        return launch(self, batch)
+        return launch(self, batch, steps)
 
     monkeypatch.setattr(device.Device, "launch", launch)
     monkeypatch.setattr(device, "POOL_BYTES", pool_bytes)

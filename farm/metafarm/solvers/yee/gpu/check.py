@@ -9,10 +9,12 @@ import shapely
 from metafarm.errors import SetupError
 from metafarm.scene import AIR, PEC, Layer, Light, Medium, Pole, Region, Scene
 from metafarm.solvers.grid.run import Run
+from metafarm.solvers.grid.sources import Source
 from metafarm.solvers.maps import Cut
 from metafarm.solvers.settings import Settings
 from metafarm.solvers.yee.cpu import YeeStepper
 from metafarm.solvers.yee.gpu import REMEDY
+from metafarm.solvers.yee.gpu.image import Kind
 from metafarm.solvers.yee.gpu.stepper import GpuStepper
 from metafarm.solvers.yee.gpu.turns import Turns
 
@@ -20,28 +22,34 @@ TOLERANCE = 1e-4  # of the largest field
 SETTINGS = Settings(accuracy="draft", step=40)
 
 _lock = threading.Lock()
-_passed: set[bool] = set()
+_passed: set[Kind] = set()
 
 
-def require_agreement(oblique: bool) -> None:
-    """Oblique light has a kernel of its own. Each is checked once."""
+def require_agreement(kind: Kind) -> None:
+    """Check the kernel for one kind of run, unless this process has done so already."""
     with _lock:
-        if oblique in _passed:
+        if kind in _passed:
             return
-        if not (found := disagreement(oblique)) <= TOLERANCE:
+        if not (found := disagreement(kind)) <= TOLERANCE:
             raise SetupError(
                 f"The GPU's fields differ from the CPU's by {found:.1e}, where {TOLERANCE:.0e} is "
                 f"allowed, so it will not be used. Check its driver and numba-cuda. {REMEDY}"
             )
-        _passed.add(oblique)
+        _passed.add(kind)
 
 
-def disagreement(oblique: bool) -> float:
+def disagreement(kind: Kind) -> float:
     """The largest relative difference, over two small runs that use every term of the equations."""
-    bloch = (2e-3 * oblique, 0.0)
+    bloch = (2e-3 * kind.oblique, 0.0)
     scene = _scene()
-    runs = [Run(scene, scene, bloch), Run(scene, scene, bloch[::-1], (Cut("y", 30, 40),))]
+    from_above = Source(side=1, component=1, order=(1, 1))
+    runs = [
+        Run(scene, scene, bloch),
+        Run(scene, scene, bloch[::-1], (Cut("y", 30, 40),), source=from_above),
+    ]
     steppers = [GpuStepper(run, SETTINGS, Turns()) for run in runs]
+    for stepper in steppers:
+        stepper.image.kind = kind  # the kernel for huge runs can step small ones too
     with ThreadPoolExecutor(len(runs)) as pool:  # so that they share launches
         return float(np.max(list(pool.map(_difference, steppers))))
 

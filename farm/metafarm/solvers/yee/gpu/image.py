@@ -1,28 +1,48 @@
 """Lays one run out as the block of device memory that the CUDA kernel steps."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from metafarm.arrays import Integers, Real
 from metafarm.solvers.grid.pulse import Pulse
-from metafarm.solvers.yee.equations import COUPLING, FIELDS, FIRST_POLE
+from metafarm.solvers.yee.equations import COUPLING, FIRST_POLE
 from metafarm.solvers.yee.memory import Memory
 
-HEIGHT = 12  # cells in a thread's column; the H under each column is worked out twice
+HUGE = 1 << 31  # float32s in a run, from which positions need 64 bits
 WARP = 32  # threads that move together, and float32s in one of the device's cache lines
 
-_LAYOUT = ("nx", "ny", "row", "stride", "source_plane")
+_LAYOUT = ("nx", "ny", "row", "stride", "source_plane", "source_component")
 _INTEGERS = (
     *_LAYOUT,
-    *("size", "complex", "planes", "every", "pulse_steps"),
+    *("size", "planes", "every", "pulse_steps"),
     "copy",  # from the first copy of the fields to the second
-    *("z", "phases", "currents", "profile", "table", "walls", "probes"),  # where these start
-    *("columns", "wall_cells", "values"),  # how many items each phase has
-    *("start", "stop", "done", "steps", "out"),  # set for each launch
+    *(
+        "fields",
+        "z",
+        "phases",
+        "currents",
+        "profile",
+        "table",
+        "walls",
+        "probes",
+    ),  # where these start
+    *("wall_cells", "values"),  # how many items each phase has
+    *("start", "stop", "done", "height", "out"),  # set for each launch
 )
 # What the kernel is told of a run.
 RUN = np.dtype([*((name, np.int64) for name in _INTEGERS), ("cx", "f4"), ("cy", "f4")], align=True)
+
+
+class Kind(NamedTuple):
+    """Each kind of run has a kernel of its own."""
+
+    oblique: bool  # its fields are complex
+    huge: bool
+
+    @property
+    def field(self) -> np.dtype[Any]:
+        return np.dtype(np.complex64 if self.oblique else np.float32)
 
 
 def place(p: Any) -> Any:
@@ -43,8 +63,8 @@ class Image:
     def __init__(self, memory: Memory, z: Real, pulse: Pulse, probes: Integers) -> None:
         """Each value of a sample is the mean of the fields at a pair of `Memory.positions`."""
         g, planes = memory.layout, len(memory.table)
-        self.field: np.dtype[Any] = np.dtype(np.complex64 if g.parts > 1 else np.float32)
-        self.cells = g.nx * g.ny * planes
+        self.kind = Kind(g.parts > 1, huge=False)
+        self.cells, self.every = g.nx * g.ny * planes, pulse.every
         constants = np.zeros(memory.changing, np.float32)
         memory.move_constants(constants)
         self._tables: list[Real] = []
@@ -53,14 +73,13 @@ class Image:
 
         table, walls = memory.table.copy(), _walls(memory, constants)
         fields = _aligned(memory.changing) + 6 * g.stride * np.arange(planes + 1)
-        table[:, FIELDS] = fields[:-1]
         plane, rest = np.divmod(probes - memory.start, 6 * g.stride)
         probes = fields[plane] + rest // g.stride * WARP + place(rest % g.stride)
         table[:, FIRST_POLE] += self._append(memory.poles) // 2
         cosine, sine = (constants[at : at + g.size] for at in (g.source, g.source + g.stride))
         values = {name: getattr(g, name) for name in (*_LAYOUT, "cx", "cy")} | {
             "size": size,
-            "complex": g.parts > 1,
+            "fields": fields[0],
             "planes": planes,
             "every": pulse.every,
             "pulse_steps": len(pulse.current),
@@ -72,13 +91,13 @@ class Image:
             "table": self._append(table),
             "walls": self._append(walls),
             "probes": self._append(probes),
-            "columns": size * -(-planes // HEIGHT),
             "wall_cells": len(walls),
             "values": len(probes),
         }
         self.run = np.array([tuple(values.get(name, 0) for name in RUN.names or ())], RUN)
         self.pieces = [(0, constants), (first, np.concatenate(self._tables))]
         self._tables.clear()
+        self.kind = self.kind._replace(huge=self.length >= HUGE)
 
     def _append(self, array: Real) -> int:
         """Add a table, and return its start in units of its own type."""
@@ -89,7 +108,7 @@ class Image:
 
     def _append_fields(self, values: Any) -> int:
         return self._append(
-            np.array(values if self.field.kind == "c" else np.real(values), self.field)
+            np.array(values if self.kind.oblique else np.real(values), self.kind.field)
         )
 
 

@@ -6,9 +6,12 @@ that the device goes on while a run's own thread looks at its spectrum.
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+
+import numpy as np
 
 from metafarm.arrays import Complex
 from metafarm.errors import SetupError
@@ -19,6 +22,7 @@ from metafarm.solvers.yee.gpu.image import Image
 LAUNCH_CELL_STEPS = 1e9  # enough to hide a launch's cost, and too few for a display's watchdog
 LAUNCH_STEPS = 2000  # the same, for runs so small that the barriers take the time
 AHEAD = 4  # samples
+QUEUED = 2  # launches; with a second one waiting, the device does not wait for Python
 
 
 class Queue:
@@ -45,7 +49,8 @@ class Queue:
     def take(self, run: Resident, taken: int, count: int) -> list[Complex]:
         """Wait for the `count` samples that follow the first `taken`."""
         with self._changed:
-            run.limit = (taken + count + min(count, AHEAD)) * int(run.image.run["every"][0])
+            run.slack = min(count, AHEAD) * run.image.every
+            run.limit = (taken + count) * run.image.every + run.slack
             self._wake()
             self._changed.wait_for(lambda: len(run.samples) >= count or run in self._errors)
             if error := self._errors.get(run):
@@ -71,24 +76,21 @@ class Queue:
 
     def _drive(self) -> None:
         try:
-            last = None
+            queued: deque[Launch] = deque()
             while True:
                 began = time.thread_time()
+                oldest = queued.popleft() if queued else None
+                output = self._device.fetch(oldest) if oldest else np.empty(0)
                 self._admit()
+                while len(queued) < QUEUED and (chosen := self._choose()):
+                    queued.append(self._device.launch(*chosen))
+                if oldest:
+                    self._deliver(oldest, output, began)
                 with self._changed:
-                    batch = self._choose()
-                    if not (batch or last or self._news):
+                    if not (queued or self._news):
                         self._driving = False
                         self._changed.notify_all()
                         return
-                launch = self._device.launch(batch) if batch else None
-                if last:  # while the device is busy
-                    self._deliver(*last)
-                last = launch and (launch, self._device.fetch(launch))
-                work = {run: steps * run.image.cells for run, steps in batch.items()}
-                rate = (time.thread_time() - began) / max(1, sum(work.values()))
-                for run, cell_steps in work.items():
-                    run.cpu_seconds += rate * cell_steps
         except Exception as error:
             with self._changed:
                 self._driving = False
@@ -105,21 +107,35 @@ class Queue:
                 with self._changed:
                     self._fail([run], error)
 
-    def _choose(self) -> dict[Resident, int]:
-        short = [run for run in self._runs if run.start is not None and run.done < run.limit]
-        short = [run for run in short if run.image.field == short[0].image.field]
-        cells = max(1, sum(run.image.cells for run in short))
-        steps = max(1, min(int(LAUNCH_CELL_STEPS / cells), LAUNCH_STEPS))
-        return {run: min(steps, run.limit - run.done) for run in short}
+    def _choose(self) -> tuple[list[Resident], int] | None:
+        """Pick the runs of the next launch, and its number of time steps."""
+        with self._changed:
+            short = [run for run in self._runs if run.start is not None and run.done < run.limit]
+            if not short:
+                return None
+            short = [run for run in short if run.image.kind == short[0].image.kind]
+            steps = min(
+                int(LAUNCH_CELL_STEPS / sum(run.image.cells for run in short)),
+                LAUNCH_STEPS,
+                max(run.limit - run.done for run in short),
+                min(run.limit + run.slack - run.done for run in short),
+            )
+        # Runs that take their samples at the same steps share the cost of gathering them.
+        every = short[0].image.every
+        return short, max(1, steps if steps < every else steps - steps % every)
 
-    def _deliver(self, launch: Launch, output: Complex) -> None:
+    def _deliver(self, launch: Launch, output: Complex, began: float) -> None:
+        """Hand out a launch's samples, and share out this thread's CPU time since `began`."""
         found = {
             run: output[start:stop].reshape(-1, run.image.run["values"][0]).copy()
             for run, start, stop in launch.places
         }
+        self._device.recycle(launch)
+        rate = (time.thread_time() - began) / sum(run.image.cells for run in found)
         with self._changed:
             for run, samples in found.items():
                 run.samples.extend(samples)
+                run.cpu_seconds += rate * run.image.cells
             self._changed.notify_all()
 
     def _fail(self, runs: list[Resident], error: Exception) -> None:

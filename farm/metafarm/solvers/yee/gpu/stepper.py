@@ -22,18 +22,18 @@ class GpuStepper(Domain):
     def __init__(self, run: Run, settings: Settings, turns: Turns) -> None:
         super().__init__(run, settings)
         self._turns, self._taken = turns, 0
+        cuts = [self._positions(where) for where in self._slices]
+        pairs = [self._monitor_pairs(), *(np.stack([at, at], axis=-1) for at in cuts)]
+        self._shapes = [pair.shape[:-1] for pair in pairs]
+        probes = np.concatenate([pair.reshape(-1, 2) for pair in pairs])
+        self.image = Image(self.memory, self._z, self.pulse, probes)
 
     def _order(self, nx: int, ny: int, planes: int) -> Order:
         return Order(planes)
 
     @contextmanager
     def resident(self) -> Iterator[GpuStepper]:
-        cuts = [self._positions(where) for where in self._slices]
-        pairs = [self._monitor_pairs(), *(np.stack([at, at], axis=-1) for at in cuts)]
-        self._shapes = [pair.shape[:-1] for pair in pairs]
-        probes = np.concatenate([pair.reshape(-1, 2) for pair in pairs])
-        with QUEUE.hold(Image(self.memory, self._z, self.pulse, probes)) as self._resident:
-            del cuts, pairs, probes
+        with QUEUE.hold(self.image) as self._resident:
             try:
                 yield self
             finally:
