@@ -18,8 +18,9 @@ install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/metafarm campaign absorber --out runs/demo --budget 256 --accuracy draft --test-points 200
-	$(BIN)/metafarm design best runs/demo
+	$(BIN)/metafarm design best runs/demo --solver yee
 	@echo "Open runs/demo/report.html"
+	@echo "To check the design on MEEP too, which takes minutes: make install && $(BIN)/metafarm design best runs/demo"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

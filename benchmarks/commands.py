@@ -1,16 +1,21 @@
-"""Wall time of each command and of its function, on a small input and on one ten times as large.
+"""Wall time of the commands.
 
-python benchmarks/commands.py
+    python benchmarks/commands.py --small-jobs    # only the first table, in about three minutes
+    python benchmarks/commands.py
 
-The functions run in this process, after their imports. Each starts Ray itself, as in a notebook.
+The first table has the small jobs and the demo, beside their targets. The second has each command
+and its function, on a small input and on one ten times as large. The functions run in this process,
+after their imports.
 """
 
+import argparse
 import itertools
+import json
 import os
 import re
+import shlex
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from urllib.request import urlopen
@@ -21,6 +26,7 @@ import yaml
 
 import metafarm
 from common import HERE, header, row
+from metafarm.scratch import scratch_folder
 
 GALLERY, PROGRAM = HERE.parent / "gallery", Path(sys.executable).with_name("metafarm")
 SHAPE = {"type": "ellipse", "size": ["a", "b"], "material": "film"}
@@ -48,6 +54,33 @@ FUNCTIONS = {
     "design parts": "sweep_parts",
     "design fields": "draw_fields",
 }
+
+
+SMALL_JOBS = {  # each with its target, in seconds
+    "simulate pillar --samples 32 --accuracy draft --out rows": 4,
+    "train rows --recipe quick --out quick-model": 10,
+    "campaign holes.yaml --budget 16 --out small-campaign": 15,
+}
+DEMO_TARGET = 120
+
+
+def small_jobs():
+    """The median of three runs of each small job, and one run of the Makefile's demo."""
+
+    def seconds(command):
+        words = [PROGRAM, *shlex.split(command)]
+        return timed(subprocess.run, words, check=True, capture_output=True)
+
+    for study in ("pillar", "absorber"):  # compiles the kernels, if that is still to do
+        seconds(f"simulate {study} --samples 1 --accuracy draft --out warm-{study}")
+    header("command", "seconds", "target")
+    for command, target in SMALL_JOBS.items():
+        times = [seconds(command + suffix) for suffix in ("", "-2", "-3")]
+        row(f"`{command.partition(' --out')[0]}`", float(np.median(times)), target)
+    recipe = re.search(r"^demo:.*\n((?:\t.*\n)+)", (HERE.parent / "Makefile").read_text(), re.M)[1]
+    spent = sum(map(seconds, re.findall(r"^\t\S+/metafarm (.*)", recipe, re.M)))
+    error = json.loads(Path("runs/demo/summary.json").read_text())["rounds"][-1]["test_mse"]
+    row(f"`make demo`, to a test MSE of {error:.1e}", spent, DEMO_TARGET)
 
 
 def cases(n, fresh):
@@ -93,7 +126,6 @@ def cases(n, fresh):
 
 
 def prepare():
-    Path("holes.yaml").write_text(yaml.safe_dump(STUDY))
     random = np.random.default_rng(0)
     for n in (1, 10):
         points = pd.DataFrame(random.uniform(200, 350, (10_000 * n, 2)), columns=["a", "b"])
@@ -152,18 +184,29 @@ def as_function(name, arguments, options):
     return timed(function, *arguments, **options)
 
 
-if __name__ == "__main__":
+def every_command():
     numbers = itertools.count()
 
     def fresh(suffix=None, first=None):
         """A name for a result. Later commands read the `first` one."""
         return first if first and not Path(first).exists() else f"{next(numbers)}.{suffix or 'out'}"
 
-    with tempfile.TemporaryDirectory() as scratch:
+    prepare()
+    header("command", "small, s", "large, s", "its function: small, s", "large, s")
+    runs = [(how, cases(n, fresh)) for how in (as_command, as_function) for n in (1, 10)]
+    for name, *_ in cases(1, fresh):
+        row(name, *(how(*next(listed)) for how, listed in runs))
+    row("serve", *(timed(first_page, f"old-{n}") for n in (1, 10)), "", "")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Time the commands.")
+    parser.add_argument("--small-jobs", action="store_true", help="Only the first table.")
+    only_small = parser.parse_args().small_jobs
+    with scratch_folder() as scratch:
         os.chdir(scratch)
-        prepare()
-        header("command", "small, s", "large, s", "its function: small, s", "large, s")
-        runs = [(how, cases(n, fresh)) for how in (as_command, as_function) for n in (1, 10)]
-        for name, *_ in cases(1, fresh):
-            row(name, *(how(*next(listed)) for how, listed in runs))
-        row("serve", *(timed(first_page, f"old-{n}") for n in (1, 10)), "", "")
+        Path("holes.yaml").write_text(yaml.safe_dump(STUDY))
+        small_jobs()
+        if not only_small:
+            print()
+            every_command()

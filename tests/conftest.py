@@ -1,10 +1,13 @@
 import os
 import sys
+import tempfile
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+from metafarm.scratch import scratch_folder
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import Settings
 
@@ -13,6 +16,15 @@ sys.path.append(str(PLUGINS))
 
 
 STARTS_RAY = ("cluster/", "test_commands", "test_campaign", "server_training", "gpu_fleet")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Put all temporary files in one folder, which is removed. Use --basetemp to keep some."""
+    if not hasattr(config, "workerinput"):
+        held = ExitStack()
+        config.add_cleanup(held.close)
+        os.environ["TMPDIR"] = tempfile.tempdir = str(held.enter_context(scratch_folder()))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,10 +1,13 @@
 """Studies and process handling that several test files share."""
 
+import os
+import re
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -79,6 +82,20 @@ def finish(process, status=0):
 
 def run(*arguments, status=0, **options):
     return finish(start(*arguments, **options), status)
+
+
+def watching_litter(folder):
+    """Options for `start` that give it a temporary folder, and a function that lists its litter.
+
+    The function takes what the command said, which names the folder that Ray was given.
+    """
+    (temporary := folder / "tmp").mkdir(exist_ok=True)
+
+    def litter(said):
+        named = [Path(path) for path in re.findall(r"its token is in (\S+)/token", said)]
+        return [*temporary.iterdir(), *(path for path in named if path.exists())]
+
+    return {"env": os.environ | {"TMPDIR": str(temporary)}}, litter
 
 
 def wait_for(condition, what, seconds=120):

@@ -4,6 +4,7 @@ Names load on first use, so that importing the package costs neither torch nor R
 """
 
 import ast
+import gc
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,13 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'metafarm' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    collecting = gc.isenabled()
+    gc.disable()  # an import makes no garbage, and looking for some takes a tenth of its time
+    try:
+        return getattr(import_module(_HOMES[name]), name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

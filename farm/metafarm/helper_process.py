@@ -6,12 +6,14 @@ script without a `__main__` guard, can use it. It ends when its parent does, eve
 """
 
 import atexit
+import gc
 import os
 import pickle
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -34,6 +36,10 @@ class Helper:
             env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,  # so that Ctrl-C reaches the parent alone
         )
+
+    @staticmethod
+    def any_idle() -> bool:
+        return bool(_idle)
 
     @staticmethod
     def hire() -> Helper:
@@ -70,6 +76,12 @@ class Helper:
 _idle: list[Helper] = []
 
 
+def start_early() -> None:
+    """Start one helper before it is known to be needed, so that its imports run beside ours."""
+    if not _idle and (os.process_cpu_count() or 1) > 1:
+        Helper().release()
+
+
 @atexit.register
 def _end_idle() -> None:
     while _idle:
@@ -87,9 +99,13 @@ def _serve() -> None:
         except EOFError, pickle.UnpicklingError:  # the parent has ended
             os._exit(0)
 
+    gc.disable()  # an import makes no garbage, and looking for some takes a tenth of its time
     from metafarm.errors import MetafarmError
     from metafarm.jobs import run_job
 
+    import_module("metafarm.solvers.yee")  # while the parent is still loading its study
+    gc.freeze()
+    gc.enable()
     threading.Thread(target=listen, daemon=True).start()
     # After any of these errors the parent does the jobs itself, and so reports the cause.
     with suppress(Empty, MetafarmError, BrokenPipeError):

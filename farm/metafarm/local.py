@@ -44,7 +44,7 @@ class Local:
         with closing(team), closing(built), threadpool_limits(1, "blas"):
             while team.unfinished:
                 worth = int(seconds * team.unsent / HELPER_SECONDS)
-                team.grow(min(self.processes - 1, team.unsent - 1, worth))
+                team.grow(min(self.processes - 1, team.unsent - 1), worth)
                 team.batch = max(1, int(BATCH_SECONDS / max(seconds, 1e-4)))
                 own = team.take(1)
                 for job in own:
@@ -71,8 +71,9 @@ class _Team:
         self._busy: set[Helper] = set()
         self._error: Exception | None = None
 
-    def grow(self, helpers: int) -> None:
-        while len(self._threads) < helpers:
+    def grow(self, most: int, worth_starting: int) -> None:
+        """Take on up to `most` helpers. One that is running already costs nothing to start."""
+        while len(self._threads) < (most if Helper.any_idle() else min(most, worth_starting)):
             helper = Helper.hire()
             self._busy.add(helper)
             self._threads[helper] = threading.Thread(target=self._feed, args=[helper], daemon=True)

@@ -39,7 +39,7 @@ def family(roots: Collection[psutil.Process], program: str) -> set[psutil.Proces
     while parents:
         parents = [child for parent in parents for child in children.pop(parent.pid, ())]
         found.update(parents)
-    return set(roots) | running(found, program)
+    return set(roots) | (running(found, program) if program else found)
 
 
 class Reaper:

@@ -22,6 +22,7 @@ from helpers import (
     scripted_study,
     start,
     wait_for,
+    watching_litter,
 )
 from metafarm import load_study
 from metafarm.study.sampling import sample
@@ -61,17 +62,21 @@ def test_a_killed_driver_leaves_no_process_and_no_bad_row(tmp_path, outside_cont
     """On MEEP, so that the workers have children of their own."""
     study, out = saved(film_study(), tmp_path), tmp_path / "out"
     command = ("simulate", study, "--out", out, "--samples", 16, "--solver", "meep")
-    driver = start(*command, "--accuracy", "draft")
+    watched, litter = watching_litter(tmp_path)
+    driver = start(*command, "--accuracy", "draft", **watched)
     before = wait_for(lambda: committed(out), "the first rows")
     family = driver.children(recursive=True)
     assert named(family, "meep/child.py")
     addresses = {c.laddr.ip for p in living(family) for c in p.net_connections()}
     driver.kill()
-    finish(driver, -signal.SIGKILL)
+    said = finish(driver, -signal.SIGKILL)
     wait_for(lambda: not living(family), "Ray and MEEP to leave", 30)
+    assert "Ray's dashboard" in said
+    assert not litter(said)
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
-    assert "16 of 16 points" in run(*command, "--accuracy", "draft")
+    assert "16 of 16 points" in (said := run(*command, "--accuracy", "draft", **watched))
+    assert not litter(said)
     assert set(before) < set(committed(out))
     points = sample(load_study(film_study()).space, 16)
     make_dataset(film_study(), points, tmp_path / "yee", "yee")
@@ -84,16 +89,35 @@ def test_a_killed_driver_leaves_no_process_and_no_bad_row(tmp_path, outside_cont
 
 def test_ctrl_c_keeps_finished_rows_and_leaves_no_process(tmp_path):
     study, out = saved(scripted_study(100), tmp_path), tmp_path / "out"
-    driver = start(
-        "simulate", study, "--out", out, "--samples", 5000, "--solver", "scripted", process_group=0
-    )
+    watched, litter = watching_litter(tmp_path)
+    options = ("--samples", 5000, "--solver", "scripted")
+    driver = start("simulate", study, "--out", out, *options, process_group=0, **watched)
     wait_for(lambda: committed(out), "the first rows")
     assert "running" in run("info", out)
     family = driver.children(recursive=True)
     os.killpg(driver.pid, signal.SIGINT)
-    finish(driver, 130)
+    said = finish(driver, 130)
     wait_for(lambda: not living(family), "Ray to leave", 30)
+    assert "Ray's dashboard" in said
+    assert not litter(said)
     assert f"last run  {len(committed(out))}/5,000" in run("info", out)
+
+
+def test_a_small_job_needs_neither_ray_nor_torch_and_resumes_after_a_kill(tmp_path):
+    (watched, litter), out = watching_litter(tmp_path), tmp_path / "out"
+    command = ("simulate", "pillar", "--out", out, "--samples", 24, "--accuracy", "draft")
+    driver = start(*command, **watched)
+    before = wait_for(lambda: committed(out), "the first rows")
+    family = driver.children(recursive=True)
+    driver.kill()
+    said = finish(driver, -signal.SIGKILL)
+    wait_for(lambda: not living(family), "the helpers to leave", 30)
+    assert not litter(said)
+    ran, modules = imported(*command)
+    assert "24 of 24 points" in ran.stdout
+    assert not {"ray", "torch"} & modules
+    assert set(before) < set(committed(out))
+    assert len(committed(out)) == 24
 
 
 def test_show_draws_and_estimates(tmp_path):

@@ -10,7 +10,19 @@ import httpx
 import psutil
 import pytest
 
-from helpers import committed, film_study, finish, free_port, living, run, saved, start, wait_for
+from helpers import (
+    committed,
+    film_study,
+    finish,
+    free_port,
+    living,
+    named,
+    run,
+    saved,
+    start,
+    wait_for,
+    watching_litter,
+)
 from installs import from_wheel_and_git
 from metafarm import campaign, load_model, open_dataset
 from metafarm.errors import DatasetError
@@ -40,14 +52,30 @@ def explore(root, **installed):
         finish(server, -signal.SIGKILL)
 
 
+@pytest.fixture(scope="module")
+def pythons(tmp_path_factory):
+    return from_wheel_and_git(tmp_path_factory.mktemp("pythons"))
+
+
+def test_a_small_campaign_needs_no_ray_and_no_checkout(tmp_path, pythons):
+    watched, litter = watching_litter(tmp_path)
+    options = ("--budget", 8, "--accuracy", "draft", "--effort", 0.2, "--out", "out")
+    said = run("campaign", "nanofin", *options, python=pythons[1], cwd=tmp_path, **watched)
+    assert "Ray" not in said
+    assert not litter(said)
+    assert [entry["rows"] for entry in rounds(tmp_path / "out")] == [8]
+    assert (tmp_path / "out" / "report.html").exists()
+
+
 def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
-    tmp_path, outside_contacts
+    tmp_path, outside_contacts, pythons
 ):
     hostile = '<script>alert("x")</script> $\\frac$'
     study, out = film_study() | {"name": hostile, "description": hostile}, tmp_path / "out"
     command = ("campaign", saved(study, tmp_path), "--out", out, "--budget", 20, "--rounds", 2)
     command += ("--solver", "meep", "--accuracy", "draft", "--recipe", "quick")
-    wheel, git = ({"python": p, "cwd": tmp_path} for p in from_wheel_and_git(tmp_path / "_pythons"))
+    watched, litter = watching_litter(tmp_path)
+    wheel, git = ({"python": python, "cwd": tmp_path} | watched for python in pythons)
     driver, listening = start(*command, **git), set()
 
     def first_round():
@@ -61,15 +89,18 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
 
     first = wait_for(first_round, "the first round", 200)
     family = driver.children(recursive=True)
+    assert named(family, "ray::RayTrainWorker")
     driver.kill()
-    finish(driver, -signal.SIGKILL)
+    said = finish(driver, -signal.SIGKILL)
     wait_for(lambda: not living(family), "Ray to leave", 30)
+    assert not litter(said)
     assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     early = committed(out / "dataset")
 
     explore(tmp_path, **git)
 
-    run(*command, **wheel)
+    assert not litter(run(*command, **wheel))
+    assert list(out.glob("_tune/*/*/events.out.tfevents.*"))
     explore(tmp_path, **wheel)
     assert rounds(out)[0] == first[0]
     assert [entry["rows"] for entry in rounds(out)] == [10, 20]

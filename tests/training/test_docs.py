@@ -91,7 +91,7 @@ def test_links_lead_somewhere_and_commands_have_those_options(page):
 
 def in_turn(plans, *_):
     for plan in plans.values():
-        while not plan.limits.reached(Record.load(plan.folder)):
+        while not plan.is_finished(Record.load(plan.folder)):
             run_round(plan, in_process)
 
 

@@ -44,6 +44,16 @@ SETTINGS = {
 NO_CORE = {"CPU": 0, "memory": 64 << 20}
 
 
+class _Trainer(DataParallelTrainer):
+    """Leaves out the services that go unused. Each is a process, which takes seconds to start."""
+
+    unused: tuple[str, ...] = ("DatasetsCallback",)  # the workers read their own rows
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        return [callback for callback in callbacks if type(callback).__name__ not in self.unused]
+
+
 def has_gpus(workers: int) -> bool:
     return sum(node.get("GPU", 0) for node in possible_nodes()) >= workers
 
@@ -70,7 +80,7 @@ def training_group(
         here = NodeAffinitySchedulingStrategy(node, soft=False)
         desk: Any = ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here).remote()
         rendezvous = str(scratch) if local or workers == 1 else None
-        trainer = DataParallelTrainer(
+        trainer = _Trainer(
             _serve,
             train_loop_config={"desk": desk, "node": node, "rendezvous": rendezvous},
             backend_config=OwnGroup()
@@ -86,6 +96,8 @@ def training_group(
                 failure_config=ray.train.FailureConfig(MAX_FAILURES, controller_failure_limit=0),
             ),
         )
+        # A group that holds no core and no GPU need not be cleared away if its owner is killed.
+        trainer.unused += () if gpu or own_cores else ("PlacementGroupCleanerCallback",)
         group = in_background(trainer.fit)
 
         def fitter(task: Task, folder: Folder, checkpoint: str) -> Fitted:

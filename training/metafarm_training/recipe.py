@@ -50,6 +50,8 @@ class Stage(Spec):
     steps: NonNegativeInt = 0
     epochs: NonNegativeFloat = 0.0  # whichever is longer counts, up to `max_steps`
     max_steps: PositiveInt = 10_000_000
+    # Lowers `steps` for a small dataset, which is fitted sooner. A stored recipe has the result.
+    steps_per_row: PositiveFloat | None = Field(None, exclude_if=lambda value: value is None)
     batch: PositiveInt  # across all workers
     learning_rate: PositiveFloat
     optimizer: Literal["adam", "adadelta", "soap"] = "adam"
@@ -72,10 +74,17 @@ class Stage(Spec):
     def length(self, steps_per_epoch: int) -> int:
         return max(self.steps, min(self.max_steps, math.ceil(self.epochs * steps_per_epoch)))
 
+    def sized(self, rows: int) -> Self:
+        if self.steps_per_row is None:
+            return self
+        steps = min(self.steps, math.ceil(self.steps_per_row * rows))
+        return self.model_copy(update={"steps": steps, "steps_per_row": None})
+
     def scaled(self, effort: float) -> Self:
         changes: dict[str, Any] = {
             n: math.ceil(effort * getattr(self, n)) for n in ("steps", "max_steps")
         }
+        changes["steps_per_row"] = self.steps_per_row and effort * self.steps_per_row
         # A validation loss is too noisy to be judged on an epoch or two.
         for name, fewest in (("halve_after", 4), ("stop_after", 10)):
             if value := getattr(self, name):
@@ -139,6 +148,10 @@ class Recipe(Spec):
             self.inverse.read(study, torch.ones(study.output_count))
         given = [self.inverse] * self.kind.inverts
         return self.kind(self._settings(), study, self.members, *given)
+
+    def sized(self, rows: int) -> Self:
+        """The same recipe with the steps that it takes on so many rows, drafts included."""
+        return self.model_copy(update={"stages": tuple(s.sized(rows) for s in self.stages)})
 
     def scaled(self, effort: float) -> Self:
         """The same recipe with every count of steps and epochs multiplied."""

@@ -90,6 +90,7 @@ def plan_task(
 ) -> Task:
     """Set the validation rows aside, and add the drafts and the symmetric copies to the others."""
     examples = examples.keeping(recipe.outputs)
+    recipe = recipe.sized(len(examples) + len(coarse or ()))
     if (count := examples.structures) < MIN_STRUCTURES:
         raise InputError(
             f"There are {count} distinct structures with status ok, and training needs "
@@ -140,7 +141,7 @@ def train_on(
 ) -> Model:
     """`notes` are added to the model's provenance."""
     task = replace(plan_task(examples, recipe, seed, start, coarse), first_stage=first_stage)
-    header, points = task.examples.header, task.examples.points
+    header, points, recipe = task.examples.header, task.examples.points, task.recipe
     key = [header.identity(), digest(points.tobytes()), recipe.model_dump(), seed]
     key += [start and start.provenance["job"], coarse is not None and coarse.header.identity()]
     # The points alone do not identify the rows: an import can give the same ones other spectra.

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 
@@ -35,6 +37,7 @@ __all__ = [
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python would spend up to a second on freeing its modules' objects
     for package in ("metafarm", "metafarm_training"):
         logger = logging.getLogger(package)
         logger.addHandler(LogHandler())

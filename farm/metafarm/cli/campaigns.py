@@ -21,6 +21,7 @@ from metafarm.cli.common import (
     app,
     print_figures,
 )
+from metafarm.helper_process import start_early
 from metafarm.progress import progress_bar
 
 
@@ -69,6 +70,8 @@ def campaign(
     options: dict[str, Any] = {
         name: value for name, value in locals().items() if name not in (*own, "own")
     }
+    if solver == "yee" and not (address or workers or timeout):
+        start_early()
     loaded = metafarm.load_study(study)  # a bad file is refused before torch and Ray are imported
     strategies: Any = list(dict.fromkeys(strategy or ["active"]))
     with progress_bar("starting"):

@@ -21,6 +21,7 @@ from metafarm.cli.common import (
     print_table,
 )
 from metafarm.errors import SolverError
+from metafarm.helper_process import start_early
 from metafarm.progress import progress_bar
 
 setup = typer.Typer(help="Install a solver.", no_args_is_help=True)
@@ -45,6 +46,8 @@ def simulate(
     timeout: TimeoutOption = None,
 ) -> None:
     """Simulate a study's points into a dataset. Running it again continues it."""
+    if solver == "yee" and not (address or workers or timeout):
+        start_early()
     with progress_bar("starting"):
         done = metafarm.simulate(
             study,

@@ -186,7 +186,7 @@ def _is_small(plan: Plan, options: Options, test_points: int) -> bool:
     return (
         rows <= SMALL_ROWS
         and executor.without_ray(study, solver, missing) is not None
-        and is_small(plan.recipe, study.keeping(plan.recipe.outputs), rows)
+        and is_small(plan.recipe.sized(rows), study.keeping(plan.recipe.outputs), rows)
     )
 
 

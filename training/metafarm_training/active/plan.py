@@ -81,8 +81,11 @@ class Plan:
             return False
         # A campaign that stopped at its target error did so in an early, shorter round.
         efforts = [1] if replace(self.limits, error=None).reached(record) else [1, EARLY_EFFORT]
-        trained = read_model(self.folder)[1].model_dump(mode="json")
-        return any(trained == self.recipe.scaled(e).model_dump(mode="json") for e in efforts)
+        _, trained, *_, made = read_model(self.folder)
+        # Release 0.1 took all of a recipe's steps, however few the rows were.
+        sizes = made["rows"] + made.get("draft_rows", 0), 1 << 40
+        wanted = (self.recipe.scaled(effort).sized(size) for effort in efforts for size in sizes)
+        return any(trained.model_dump(mode="json") == r.model_dump(mode="json") for r in wanted)
 
     def points(self, rows: list[list[float]]) -> Real:
         return np.array(rows, float).reshape(-1, self.header.study.space.size)

@@ -26,7 +26,7 @@ def run_campaigns(plans: dict[str, Plan], folder: Folder, watch: Callable[[], No
     at_once = min(len(plans), max(1, cores // CORES_PER_TRIAL))
     # Where nobody else wants the cores, the solver's actors need not start anew in every round.
     keep_actors = at_once == 1 and is_private() and not has_gpus(1)
-    plans = {name: replace(plan, overlap=cores > 2) for name, plan in plans.items()}
+    plans = {name: replace(plan, overlap=cores > 2 or keep_actors) for name, plan in plans.items()}
     # A trial holds no CPU, or it would wait for ever for the cores of its own fleet. It stays on
     # this node, which can reach the campaign's folder.
     here = next(n for n in ray.nodes() if n["NodeID"] == ray.get_runtime_context().get_node_id())

@@ -86,11 +86,12 @@ class Components(Smooth):
     def adapt(self, points: Tensor, values: Tensor) -> None:
         before, offset = self.scale[:, None] * self.basis, self.mean - values.mean(dim=0)
         self.mean.copy_(values.mean(dim=0))
-        _, sizes, directions = torch.linalg.svd(values - self.mean, full_matrices=False)
+        # There are fewer rows than values as a rule, and a tall matrix is decomposed faster.
+        directions, sizes, _ = torch.linalg.svd((values - self.mean).T, full_matrices=False)
         count = min(len(self.basis), len(sizes))
         spread = nn.functional.pad(sizes[:count], (0, len(self.basis) - count))
         spread = spread / len(values) ** 0.5 + 1e-9
-        self.basis.zero_()[:count] = directions[:count]
+        self.basis.zero_()[:count] = directions.T[:count]
         # Halfway to white: small components are neither drowned nor blown up with their noise.
         self.scale.copy_((spread.clip(min=1e-4 * spread[0]) * spread[0]).sqrt())
         if before.any():  # trained weights go on predicting what they did

@@ -33,6 +33,7 @@ class Rational(Smooth):
     rows_at_once = 256
     polynomials: Tensor
     slopes: Tensor
+    excited: Tensor  # the index of the polarisation behind each amplitude, and then each power
     belongs: Tensor  # [power, amplitude]: 1 where the power includes that amplitude's
 
     def __init__(self, settings: Settings, study: Study, members: int) -> None:
@@ -58,7 +59,8 @@ class Rational(Smooth):
         ]
         self.constant("belongs", np.reshape(belongs, (len(self._rest), len(waves))))
         sources = sorted({output.source for output in outputs})
-        self._excited = [sources.index(outputs[at].source) for at in self._real + self._rest]
+        excited = [sources.index(outputs[at].source) for at in self._real + self._rest]
+        self.register_buffer("excited", torch.tensor(excited), persistent=False)
         self._counts = [len(waves)] * 2 + [len(sources)] * 2
         self._terms = min(settings.terms, len(omega))
         x = (2 * omega - omega.max() - omega.min()) / (np.ptp(omega) or 1)
@@ -81,7 +83,7 @@ class Rational(Smooth):
 
     def _each(self, values: Tensor) -> tuple[Tensor, ...]:
         """From one channel for each polarisation, to one for each amplitude and for each power."""
-        return values[:, :, self._excited].split([len(self._real), len(self._rest)], dim=2)
+        return values.index_select(2, self.excited).split([len(self._real), len(self._rest)], dim=2)
 
     def outputs(self, inputs: Tensor) -> Tensor:
         nr, ni, dr, di, rest = self._polynomials(self.perceptrons(inputs), slice(None))

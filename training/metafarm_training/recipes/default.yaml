@@ -6,7 +6,14 @@ broadband:
   model: {architecture: mlp, width: 64, depth: 3, components: 48}
   stages:
     - &stage
-      {optimizer: soap, steps: 2000, epochs: 100, max_steps: 20000, batch: 128, learning_rate: 0.01, weight_decay: 0.2}
+      optimizer: soap
+      steps: 2000
+      steps_per_row: 30     # on a few dozen rows, more steps gave no lower error on fresh points
+      epochs: 100
+      max_steps: 20000
+      batch: 128
+      learning_rate: 0.01
+      weight_decay: 0.2
 
 resonant:
   members: 3
@@ -19,7 +26,7 @@ narrowband:
   members: 3
   model: {architecture: rational, width: 96, depth: 4, sharpness: 3}
   stages:
-    - {<<: *stage, batch: 256, epochs: 500, learning_rate: 0.007, weight_decay: 0, loss: huber, delta: 0.003}
+    - {<<: *stage, steps_per_row: null, batch: 256, epochs: 500, learning_rate: 0.007, weight_decay: 0, loss: huber, delta: 0.003}
 
 macrocell: &macrocell
   members: 2
