@@ -33,7 +33,6 @@ from metafarm_training.stored import METADATA, WEIGHTS, Model, study_differences
 MIN_STRUCTURES, MIN_VALIDATION = 4, 8
 CHECKPOINT, HISTORY = "_checkpoint-", "history.json"
 Datasets = Location | Sequence[Location]
-on_ray_train = choosing_fitter
 
 
 def train(

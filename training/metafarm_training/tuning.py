@@ -53,6 +53,15 @@ def tune(
     """Write the best recipe to `out/recipe.yaml`. The first trial is the recipe as it stands.
 
     Args:
+        datasets: Folders or URLs, of one study, solver and accuracy.
+        out: The folder for `recipe.yaml`, `trials.json` and TensorBoard's logs.
+        recipe: A recipe file, or a built-in recipe's name.
+        trials: How many settings to try.
+        effort: Multiplies the recipe's steps and epochs.
+        start: A model whose weights every trial begins from.
+        seed: Decides the settings that are tried, and the first weights.
+        address: A Ray cluster, as HOST:PORT. By default Ray starts on this machine.
+        watch: Is called now and then while the trials run.
         space: Settings such as `stages.0.learning_rate`, each with a list of choices or a
             `{min, max}` range, which is searched on a log scale. By default the learning rates,
             batches and the network's width and depth.

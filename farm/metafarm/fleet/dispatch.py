@@ -90,6 +90,11 @@ class _Dispatcher:
         seconds = estimate.seconds * max(1, count / cores)
         worth = estimate.seconds > BATCH_SECONDS and seconds > GPU_WORTH_SECONDS
         self.use_gpus = worth and solver.can_use_gpu and gpus_allowed()
+        if self.use_gpus and solver.name == "yee":
+            from metafarm.solvers.yee.engine import is_layered
+
+            # Flat stacks and gratings are solved in the frequency domain, which uses no GPU.
+            self.use_gpus = not is_layered(typical_scene(study), solver.settings)
         self.at_once = at_once(estimate)
         large = estimate.seconds > LARGE_SECONDS and not fleet.workers
         self.threads = fleet.threads or (max(1, int(spare)) if large else 1)
