@@ -43,12 +43,18 @@ def family(roots: Collection[psutil.Process], program: str) -> set[psutil.Proces
 
 
 class Reaper:
-    """Watches `roots`, and those of their descendants that run `program`: by default, all."""
+    """Watches `roots`, and those of their descendants that run `program`: by default, all.
 
-    def __init__(self, roots: Iterable[psutil.Process], folder: str, program: str = "") -> None:
+    With `is_home`, it also ends the processes that were started with `folder` as their `HOME`. That
+    covers those whose parent is killed before it can name them.
+    """
+
+    def __init__(
+        self, roots: Iterable[psutil.Process], folder: str, program: str = "", is_home: bool = False
+    ) -> None:
         # In a session of its own, it outlives a signal to this process's group.
         self._child = subprocess.Popen(
-            [sys.executable, "-P", __file__, folder, program],
+            [sys.executable, "-P", __file__, folder, program, "home" * is_home],
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
@@ -65,7 +71,7 @@ class Reaper:
         self._child.communicate()
 
 
-def _watch(folder: str, program: str) -> None:
+def _watch(folder: str, program: str, is_home: str) -> None:
     roots: list[psutil.Process] = []
 
     def listen() -> None:
@@ -81,7 +87,7 @@ def _watch(folder: str, program: str) -> None:
     while listening.is_alive():
         known = {process for process in family(known | {*roots}, program) if process.is_running()}
         listening.join(LOOK_SECONDS)
-    known = family(known | {*roots} | _at_home_in(folder), program)
+    known = family(known | {*roots} | (_at_home_in(folder) if is_home else set()), program)
     for process in known:
         with suppress(psutil.Error):
             process.kill()
@@ -94,9 +100,12 @@ def _watch(folder: str, program: str) -> None:
 
 
 def _at_home_in(folder: str) -> set[psutil.Process]:
-    """Processes that were started with the folder as their home, and were not named in time."""
-    processes = psutil.process_iter(["environ"])
-    return {p for p in processes if (p.info["environ"] or {}).get("HOME") == folder}
+    found, since = set(), psutil.Process().create_time()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.create_time() >= since and process.environ().get("HOME") == folder:
+                found.add(process)
+    return found
 
 
 if __name__ == "__main__":

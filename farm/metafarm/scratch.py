@@ -9,17 +9,19 @@ from metafarm.reaper import Reaper
 
 
 @contextmanager
-def scratch_folder(parent: str | None = None) -> Iterator[Path]:
-    """Make a private folder in `parent`, or else in the system's temporary folder."""
-    with watched_folder(parent) as (folder, _):
+def scratch_folder() -> Iterator[Path]:
+    """Make a private folder in the system's temporary folder."""
+    with watched_folder() as (folder, _):
         yield folder
 
 
 @contextmanager
-def watched_folder(parent: str | None = None) -> Iterator[tuple[Path, Reaper]]:
-    """As `scratch_folder`, with the reaper, which can be given processes to end first."""
+def watched_folder(
+    parent: str | None = None, is_home: bool = False
+) -> Iterator[tuple[Path, Reaper]]:
+    """Make a private folder in `parent`. Its `Reaper` can be given processes to end first."""
     with tempfile.TemporaryDirectory(None, "metafarm-", parent, True) as folder:
-        reaper = Reaper((), folder)
+        reaper = Reaper((), folder, is_home=is_home)
         try:
             yield Path(folder), reaper
         finally:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from metafarm.placement import uses_cluster
 from metafarm.progress import progress_bar
@@ -51,12 +52,17 @@ def choosing_fitter(workers: int, address: str | None) -> Iterator[Fitter]:
 
 def in_process(task: Task, folder: Folder, checkpoint: str) -> Fitted:
     """A `Fitter` that needs no Ray. It uses this machine's GPU, if there is one."""
+    with one_thread(), progress_bar("training") as bar:
+        return fit(task, Worker(advance=bar.show).resuming(folder, checkpoint))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Compute on one thread, as a Ray worker does, so that both give the same numbers."""
     threads = torch.get_num_threads()
-    # A Ray worker has one thread too, so both give the same weights. Small networks need no more.
     torch.set_num_threads(1)
     try:
-        with progress_bar("training") as bar:
-            worker = Worker(advance=bar.show)
-            return fit(task, worker.resuming(folder, checkpoint))
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
         torch.set_num_threads(threads)

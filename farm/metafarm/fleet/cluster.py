@@ -153,9 +153,8 @@ def private_environment() -> Iterator[tuple[Path, str]]:
 @contextmanager
 def _private_folder() -> Iterator[tuple[Path, Reaper]]:
     parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    with watched_folder(
-        parent if len(os.fsencode(parent)) <= LONGEST_PARENT else "/tmp"
-    ) as watched:
+    parent = parent if len(os.fsencode(parent)) <= LONGEST_PARENT else "/tmp"
+    with watched_folder(parent, is_home=True) as watched:
         folder = watched[0]
         (folder / "token").write_text(_TOKEN)
         (folder / "ray_bootstrap_config.yaml").write_text("{}")

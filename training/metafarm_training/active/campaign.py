@@ -26,7 +26,7 @@ from metafarm_training.active.record import RECORD, Record
 from metafarm_training.active.rounds import run_round
 from metafarm_training.active.watching import FolderWatcher
 from metafarm_training.design.objectives import Broadband, Measure, spectrum_named
-from metafarm_training.fitters import in_process, is_small
+from metafarm_training.fitters import in_process, is_small, one_thread
 from metafarm_training.loading import kind_of, load_surrogate
 from metafarm_training.recipe import RecipeSource, load_recipe
 from metafarm_training.report.page import REPORT, SUMMARY, write_comparison, write_report
@@ -195,7 +195,8 @@ def _run_here(plan: Plan, bar: Bar, watch: Watch | None) -> None:
     while not plan.is_finished(record):
         bar.heading = f"round {len(record.finished) + 1}"
         bar.show("picking points")
-        record = run_round(plan, in_process)
+        with one_thread():
+            record = run_round(plan, in_process)
         if watch:
             watch(plan.folder)
 
