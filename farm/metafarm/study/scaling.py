@@ -14,7 +14,7 @@ from metafarm.study.dimensions import (
     names_in,
     rewritten_cell,
 )
-from metafarm.study.expressions import parse
+from metafarm.study.expressions import Evaluator, parse
 from metafarm.study.study import Study
 
 
@@ -30,6 +30,8 @@ def scaled_laterally(study: Study, scale: float) -> Study:
     def rewrite(text: str, role: Role) -> str:
         if role in LATERAL and text in lengths:
             return text
+        if role in LATERAL and not names_in([text]):
+            return f"{scale * Evaluator({})(text, 'cell'):.14g}"
         original = _unscaled(text, lengths, scale, rounded=role == "condition")
         return f"{scale!r} * ({original})" if role in LATERAL else original
 
