@@ -23,7 +23,7 @@ from metafarm import ownership
 from metafarm.errors import DatasetError, ForeignFile
 
 S3 = "s3://"
-Content = bytes | pa.Buffer
+type Content = bytes | pa.Buffer
 
 
 @dataclass(frozen=True)
@@ -250,8 +250,13 @@ def _uninterrupted() -> Iterator[None]:
     received: list[int] = []
     # Python runs its signal handlers in the main thread only.
     in_main = threading.current_thread() is threading.main_thread()
+
+    def deliver() -> None:
+        if received:
+            signal.raise_signal(received[0])
+
     with ExitStack() as stack:
-        stack.callback(lambda: received and signal.raise_signal(received[0]))
+        stack.callback(deliver)
         for number in (signal.SIGINT, signal.SIGTERM) if in_main else ():
             if (usual := signal.getsignal(number)) is not None:  # None: set outside Python
                 stack.callback(signal.signal, number, usual)

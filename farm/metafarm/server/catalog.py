@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,8 @@ class Catalog:
         if len(parts) <= MAX_DEPTH and all(map(_is_listed, parts)):
             places.append(self.root / "/".join(parts))
         for place in places:
-            with suppress(DatasetError):
+            # On disk, a bad name or link is as good as absent. A bucket's own error must be seen.
+            with suppress(DatasetError) if place.is_local else nullcontext():
                 if place.has(MARKERS[kind]):
                     return place
         raise NotFound(f"There is no {kind} named {name!r:.200}. /api/{kind}s lists them.")

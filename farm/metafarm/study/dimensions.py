@@ -20,7 +20,7 @@ from metafarm.study.study import Study
 Dimension = Literal["length", "angle", "number"]
 # What an expression of the cell stands for. Periods, sizes and positions lie in the cell's plane.
 Role = Literal["period", "size", "position", "thickness", "angle", "condition"]
-LATERAL = ("period", "size", "position")
+LATERAL: tuple[Role, ...] = ("period", "size", "position")
 
 _ROLES: dict[str, Role] = {"center": "position", "angle": "angle", "when": "condition"}
 _KEEP_DIMENSION = {"abs", "min", "max", "hypot", "floor", "ceil"}
@@ -105,7 +105,9 @@ class _Inference:
             depth = 1 if evidence else depth + 1
         # A parameter that only chooses between shapes or formulas is a plain number.
         drawn = {name for node, _ in self.slots for name in _quantities(node)}
-        return dict.fromkeys(self.parameters.keys() - drawn, "number") | self.known
+        for name in self.parameters.keys() - drawn:
+            self.known.setdefault(name, "number")
+        return self.known
 
     def _implied(
         self, node: ast.expr, wanted: Dimension, depth: int

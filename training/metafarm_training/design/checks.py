@@ -92,8 +92,8 @@ def _beyond_passive(study: Study, outputs: dict[str, Real]) -> Real:
     """How far each point's powers leave 0 to 1, or R + T exceeds 1, at any wavelength."""
     powers = [outputs[n] for n, output in study.outputs.items() if output.quantity in POWERS]
     for source in study.light.polarizations:
-        both = [outputs.get(f"{power}_{source}") for power in ("transmittance", "reflectance")]
-        powers += [] if any(values is None for values in both) else [np.sum(both, axis=0)]
+        t, r = (outputs.get(f"{power}_{source}") for power in ("transmittance", "reflectance"))
+        powers += [] if t is None or r is None else [t + r]
     excesses = [np.maximum(-values, values - 1).max(axis=1) for values in powers]
     return np.max(excesses, axis=0, initial=0)
 

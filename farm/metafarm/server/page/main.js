@@ -22,7 +22,7 @@ function list() {
   const shown = current();
   const entry = ({ kind, name, error, running, num_rows, state: doing }) => {
     const ariaCurrent = kind === shown?.kind && name === shown?.name ? "page" : null;
-    const status = error ? "damaged" : (doing ?? (kind === "dataset" && `${running ? "● " : ""}${format(num_rows)}`));
+    const status = error ? "unreadable" : (doing ?? (kind === "dataset" && `${running ? "● " : ""}${format(num_rows)}`));
     return h("a", { href: link(kind, name), ariaCurrent }, h("span", {}, name), h("small", {}, status));
   };
   const group = (kind) => {
