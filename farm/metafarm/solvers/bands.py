@@ -2,7 +2,7 @@
 
 Time stepping needs a material as a sum of poles. One fit often cannot follow measured data over a
 whole band, for example across a semiconductor's band edge. A fit is judged by an estimate of its
-effect on r and t, so a thick or patterned layer gets a closer one than a thin film does.
+effect on r and t, so a thick layer gets a closer one than a thin film does.
 """
 
 from dataclasses import replace
@@ -16,10 +16,9 @@ from metafarm.scene.medium import Measured
 from metafarm.scene.poles import fit_within, has_sharp_pole
 from metafarm.solvers.settings import Settings
 
-RESONANCE = 3.0  # the factor by which a patterned layer is taken to magnify an error in the index
+RESONANCE = 3.0  # the factor by which a structure is taken to magnify an error in the index
 
-# A medium, its table (which equality ignores), its total thickness, and its magnification.
-Use = tuple[Medium, Measured, float, float]
+Use = tuple[Medium, Measured, float]  # with its table, which equality ignores, and its thickness
 
 
 def split_band(scene: Scene, settings: Settings) -> list[tuple[Integers, Scene]]:
@@ -36,10 +35,7 @@ def split_band(scene: Scene, settings: Settings) -> list[tuple[Integers, Scene]]
 
 def _use(scene: Scene, medium: Medium, measured: Measured) -> Use:
     layers = zip(scene.layers, scene.envelope.thicknesses, strict=True)
-    holding = [(layer, thickest) for layer, thickest in layers if medium in layer.media]
-    patterned = any(layer.regions for layer, _ in holding)
-    thickness = sum(thickest for _, thickest in holding)
-    return medium, measured, thickness, RESONANCE if patterned else 1.0
+    return medium, measured, sum(thickest for layer, thickest in layers if medium in layer.media)
 
 
 @lru_cache(maxsize=64)
@@ -64,12 +60,12 @@ def _parts(
 
 def _fit(use: Use, omega: Real, tolerance: float) -> Medium | None:
     """The medium's own poles if they will do, else new ones, or None if none are close enough."""
-    medium, measured, thickness, magnification = use
+    medium, measured, thickness = use
     eps, index = medium.permittivity(omega), medium.index(omega)
     size = np.maximum(abs(index), 1)
     # An error in the index changes what a face reflects, and the phase and loss behind that face.
     radians = np.minimum(omega * thickness, 1 / np.maximum(index.imag, 1e-12))
-    allowed = 2 * size * tolerance / (magnification * (1 / size + radians))
+    allowed = 2 * size * tolerance / (RESONANCE * (1.5 / size + radians))
     allowed = np.minimum(allowed, measured.max_error * size**2)
     fit = replace(medium, measured=None)
     if (abs(fit.permittivity(omega) - eps) <= allowed).all() and not has_sharp_pole(fit, omega):
