@@ -13,6 +13,8 @@ from metafarm.arrays import Complex, Pair, Real
 from metafarm.response import Monitor, wavenumbers
 from metafarm.scene import Layer, Light, Medium, Scene
 
+NEAR_CUT_OFF = 0.3  # the value of |kz²/k²| at which an order's wavenumber is wholly the grid's
+
 
 @dataclass(frozen=True)
 class Exterior:
@@ -41,16 +43,22 @@ class Face:
         """Use `face_of`. `lattice` is the period, the Bloch wavevector and the highest orders."""
         self._sign, self._omega = 2 * side - 1, light.omega[:, None, None]
         self.orders = [np.arange(-last, last + 1) for last in lattice[2]]
-        kx, ky = wavenumbers(*lattice, step[:2])
-        across2 = kx**2 + ky**2
+        (kx, ky), exact = wavenumbers(*lattice, step[:2]), wavenumbers(*lattice, (0.0, 0.0))
+        exact2, k2 = (
+            exact[0] ** 2 + exact[1] ** 2,
+            self._omega**2 * medium.permittivity(self._omega),
+        )
+        # Waves have the grid's own wavenumbers, but a diffracted one is cut off at the true place.
+        near = np.clip(1 - abs(exact2 / k2 - 1) / NEAR_CUT_OFF, 0, 1)
+        near[:, *lattice[2][::-1]] = 0
+        across2 = (1 - near) * (kx**2 + ky**2) + near * exact2
         angle = np.arctan2(ky, kx)
         self._cos, self._sin = np.cos(angle), np.sin(angle)
         self._dz, self._inner = step[2], _Waves(medium, self._omega, across2)
         self._half_step = np.sqrt(np.sqrt(1 - (self._inner.kz * self._dz / 2) ** 2))
-        # Thick layers need true wavenumbers. Else the grid's own keep its answers smooth.
+        # Thick layers need the true wavenumbers throughout.
         self._lateral = (0.0, 0.0) if exterior else step[:2]
-        kx, ky = wavenumbers(*lattice, self._lateral)
-        across2 = kx**2 + ky**2
+        across2 = exact2 if exterior else across2
         exterior = exterior or Exterior((), medium)
         self._far = _Waves(exterior.medium, self._omega, across2).outgoing()
         layers = [(_Waves(a.fill, self._omega, across2), a.thickness) for a in exterior.layers]

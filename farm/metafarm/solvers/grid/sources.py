@@ -29,8 +29,7 @@ class Source:
         """
         factors = []
         for at, (axis, order) in enumerate(zip(axes, self.order, strict=True)):
-            along = at == self.component
-            positions = axis.nodes(0.5 * along)
+            positions = axis.nodes(0.5 * (at == self.component))
             turn = 2 * np.pi * order * (positions - (mirrors[at] or 0.0)) / axis.period
             if bloch[at]:
                 factor = np.exp(1j * (turn + bloch[at] * positions))
@@ -38,5 +37,5 @@ class Source:
                 factor = np.cos(turn) + np.sin(turn)
             else:
                 factor = np.sin(turn) if self.component else np.cos(turn)
-            factors.append(factor * (axis.stretch(0.5) if along else 1))
+            factors.append(factor)
         return np.outer(factors[1], factors[0]).astype(complex)

@@ -61,7 +61,10 @@ class Domain(ABC):
         halved = (x_mirror is not None, y_mirror is not None)
         nx, ny = x.cells // (1 + halved[0]), y.cells // (1 + halved[1])
         source_plane = self._first + run.source.side * len(steps)
-        source = source_plane, run.source.component, run.source.profile((x, y), run.bloch, mirrors)
+        # The kernel adds the current straight to E, which is stored times its cell's length.
+        lengths = y.stretch(0.5)[:, None] if run.source.component else x.stretch(0.5)
+        profile = run.source.profile((x, y), run.bloch, mirrors) * lengths
+        source = source_plane, run.source.component, profile
         self.memory = Memory(
             *(mesh, basis, stack.planes, kinds, np.flatnonzero(self._z[:, :, 2].any(axis=1))),
             *(halved, run.bloch, source, self._order(nx, ny, len(kinds))),
