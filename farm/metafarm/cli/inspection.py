@@ -33,16 +33,16 @@ def show(
     rows = [
         ("study", seen.study.name),
         ("drawn", f"{seen.study.space.describe(seen.point)}, in {out}"),
-        ("grid", f"{' x '.join(map(str, cost.grid))} cells of {cost.step:.3g} {unit}"),
+        ("grid", f"{' x '.join(map(str, cost.grid))} cells of about {cost.step:.3g} {unit}"),
         ("time", f"about {duration(cost.seconds)} of CPU for each; more near a sharp resonance"),
         ("memory", f"about {cost.bytes / 1e6:,.0f} MB for each worker"),
     ]
     if seen.copies:
         rows.append(("symmetry", f"each structure gives up to {seen.copies} more for free"))
     for name, material in seen.study.materials.items():
-        poles = len(material.medium.poles)
-        fit = f"{poles} pole(s), ε within {material.fit_error:.2%} over the band"
-        rows.append((name, fit if poles or material.fit_error > 1e-4 else "a constant index"))
+        varies = material.medium.dispersive
+        fit = f"{len(material.medium.poles)} pole(s) follow its ε within {material.fit_error:.2%}"
+        rows.append((name, fit if varies else "a constant index"))
     if seen.grazing:
         listed = ", ".join(f"{wavelength:.4g}" for wavelength in seen.grazing)
         rows.append(("grazing", f"an order is near its cut-off at {listed} {unit}"))

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from metafarm.response import grazing
 from metafarm.scene import Scene
 from metafarm.solvers.bands import split_band
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.grid.mesh import plan_mesh
+from metafarm.solvers.grid.plasmonic import is_damped
 from metafarm.solvers.grid.ports import sources_for
 from metafarm.solvers.grid.pulse import duration
 from metafarm.solvers.grid.run import Run, optical_depth
@@ -15,9 +17,11 @@ from metafarm.solvers.oblique import fewest_runs
 from metafarm.solvers.settings import Settings
 
 BOUNDARY_PLANES = 16
-RINGING_PERIODS = 15  # after the pulse, in a structure with no sharp resonance
+# Periods for which a run goes on after its pulse: with lossy metal, without it, and in a macrocell.
+DAMPED_PERIODS, RINGING_PERIODS, MACROCELL_PERIODS = 6, 20, 60
 CROSSINGS = 6  # of the layers, that light makes before the spectrum settles
 PLANE_CELLS = 100  # stepping a plane costs as much as this many more cells in it
+POLE_COST = 0.6  # of a plain cell-step, for each pole in a plane
 RUN_SECONDS = 0.03  # of setting a run up and judging it
 SETUP_BYTES = 1500  # for each cell of one plane, while the materials are averaged
 
@@ -41,13 +45,22 @@ def estimate_run(
     cells = (stepped + PLANE_CELLS) * planes * (1 + oblique) * (1.2 if mesh.graded else 1)
     copies = len(light.polarizations) * len(sources_for(run, run.ports))
     period = 2 * np.pi / light.omega.mean()
+    damped = is_damped(scene)
+    periods = (
+        MACROCELL_PERIODS if scene.macrocell else DAMPED_PERIODS if damped else RINGING_PERIODS
+    )
+    # An order at its cut-off rings for long, and usually needs a run of its own.
+    copies *= 3 if grazing(scene).any() and not damped and not scene.macrocell else 1
     seconds = longest = heaviest = 0.0
     for indices, band in split_band(run.scene, settings):
-        weight = 1 + 0.4 * sum(len(medium.poles) for medium in band.media)
+        poles = [sum(len(medium.poles) for medium in layer.media) for layer in band.layers]
+        outside = (len(band.below.poles) + len(band.above.poles)) * BOUNDARY_PLANES / 2
+        weight = 1 + POLE_COST * (np.dot(poles, [*map(len, mesh.layers)]) + outside) / planes
         per_time, heaviest = cells * weight / mesh.dt / rate, max(heaviest, weight)
         runs = fewest_runs(scene.at_wavelengths(indices), settings) if oblique else 1
-        ringing = RINGING_PERIODS * period * (4 if scene.macrocell else 1)
-        time = duration(band.light.omega) + max(ringing, CROSSINGS * optical_depth(run.scene))
+        time = duration(band.light.omega) + max(
+            periods * period, CROSSINGS * optical_depth(run.scene)
+        )
         seconds += copies * runs * (per_time * time + RUN_SECONDS)
         cap = (settings.max_periods or settings.level.max_periods) * period
         longest += copies * (3 * len(indices) if oblique else 1) * per_time * cap

@@ -13,7 +13,7 @@ from metafarm.errors import StudyError
 from metafarm.scene import Layer, Medium, Scene
 from metafarm.solvers.grid.axis import Axis, divide, graded_axis, wanted_steps
 from metafarm.solvers.grid.features import Features, find_features, narrowest
-from metafarm.solvers.grid.plasmonic import is_plasmonic
+from metafarm.solvers.grid.plasmonic import CORNER, is_plasmonic
 from metafarm.solvers.settings import Settings
 
 COURANT = 0.98
@@ -100,8 +100,11 @@ def plan_mesh(
     )
     thinnest = np.concatenate([*layers, [below, above]]).min()
     dt = COURANT / math.hypot(1 / x.smallest, 1 / y.smallest, 1 / thinnest)
-    if any(layer.regions and any(m.pec for m in layer.media) for layer in scene.layers):
+    patterned = {medium for layer in scene.layers if layer.regions for medium in layer.media}
+    if any(medium.pec for medium in patterned):
         dt /= math.sqrt(CONFORMAL_RATIO)
+    if any(is_plasmonic(medium, scene.light.omega) for medium in patterned):
+        dt *= math.sqrt(CORNER)  # light is faster on the weakened edges at its corners
     _check_time_step(scene, dt, min(thinnest, x.smallest, y.smallest))
     return Mesh(x, y, tuple(layers), (below, above), dt, not features.unresolved)
 

@@ -14,11 +14,9 @@ from metafarm.solvers.grid.averaging import Slab, average, uniform_slab
 from metafarm.solvers.grid.basis import EPS_INF, Basis
 from metafarm.solvers.grid.conformal import OPEN, Opening, opening
 from metafarm.solvers.grid.mesh import Mesh
+from metafarm.solvers.grid.plasmonic import CORNER
 from metafarm.solvers.grid.stretching import scales, straightened
 
-# The grid cannot resolve the field's singularity at a right-angled metal corner, and finds too much
-# capacitance there. With this factor on one edge, it gives the exact static field r^(2/3).
-CORNER = 0.63
 SHUT = 1e-20  # the opening of an edge or face inside a perfect conductor
 
 

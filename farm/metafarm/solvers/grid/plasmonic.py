@@ -13,6 +13,9 @@ from metafarm.scene import Medium, Scene
 
 INSIDE = 0.35  # a node with more metal round it than this belongs to the metal
 SHORTEST = 0.1  # of a cell; a shorter capacitor would resonate with the metal behind it
+# The grid cannot resolve the field's singularity at a right-angled metal corner, and finds too much
+# capacitance there. With this factor on one edge, it gives the exact static field r^(2/3).
+CORNER = 0.63
 # The (y, x) steps to the edges that lie beside an Ex, an Ey and an Ez.
 BESIDE = (
     [(1, 0), (-1, 0)],

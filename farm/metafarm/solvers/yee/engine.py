@@ -21,7 +21,7 @@ def is_layered(scene: Scene, settings: Settings) -> bool:
 
 
 class YeeSolver(TimeDomainSolver):
-    cell_steps_per_second = 1.2e9
+    cell_steps_per_second = 7e8
     bytes_per_cell = 64  # with the copy of the fields that a long run filters into
 
     @classmethod
