@@ -48,7 +48,7 @@ GOLD_DISC = {
             {"thickness": 40, "shapes": [{"type": "circle", "diameter": 120, "material": "gold"}]}
         ],
     },
-    "light": {"wavelengths": [650, 700, 800], "polarizations": ["x"]},
+    "light": {"from": "below", "wavelengths": [650, 700, 800], "polarizations": ["x"]},
 }
 failures = []
 
