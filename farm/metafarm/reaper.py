@@ -86,7 +86,7 @@ def _watch(folder: str, program: str, is_home: str) -> None:
     # An orphan can no longer be found through its parent, so descendants are noted as they come.
     while listening.is_alive():
         known = {process for process in family(known | {*roots}, program) if process.is_running()}
-        listening.join(LOOK_SECONDS)
+        listening.join(LOOK_SECONDS * (5 if is_home else 1))  # those can be found at home too
     known = family(known | {*roots} | (_at_home_in(folder) if is_home else set()), program)
     for process in known:
         with suppress(psutil.Error):

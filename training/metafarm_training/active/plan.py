@@ -7,7 +7,7 @@ import numpy as np
 
 from metafarm.arrays import Real
 from metafarm.dataset import open_dataset
-from metafarm.dataset.schema import METADATA, Header
+from metafarm.dataset.schema import METADATA, Header, points_of
 from metafarm.generate import Progress, find_rows, generate
 from metafarm.jobs import Executor
 from metafarm.storage import Folder
@@ -95,7 +95,8 @@ class Plan:
         if not (self.folder / name).has(METADATA):
             return self.points([]), np.empty(0)
         dataset = open_dataset(self.folder / name)
-        points, seconds = dataset.points(), dataset.table(["cpu_seconds"])[0].to_numpy()
+        table = dataset.table(["cpu_seconds", *dataset.study.spec.parameters])
+        points, seconds = points_of(dataset.study.space, table), table["cpu_seconds"].to_numpy()
         kept = slice(None) if without is None else find_rows(points, without) < 0
         return points[kept], seconds[kept]
 

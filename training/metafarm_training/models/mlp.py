@@ -12,6 +12,7 @@ from metafarm.study import Study
 from metafarm.study.twins import find_cycles
 from metafarm_training.models.network import Moment, Network
 
+CACHED = 500_000  # predicted values at once; more leave the cache, and take several times as long
 DRAFT = 0.1  # a small input, as a draft is nearly the same structure
 
 
@@ -49,6 +50,9 @@ class Smooth(Network):
 
     def __init__(self, settings: Size, study: Study, members: int) -> None:
         super().__init__(settings, study, members)
+        self.rows_at_once = min(
+            self.rows_at_once, max(16, CACHED // (members * study.output_count))
+        )
         cycles = find_cycles(study)
         self._cycles, self._plain = (
             np.flatnonzero(cycles).tolist(),

@@ -32,7 +32,7 @@ class Network(nn.Module):
     needs_start: ClassVar[tuple[str, ...]] = ()  # parts that cannot be trained first
     inverts: ClassVar[bool] = False  # it goes from a response to the parameters
     takes_drafts: ClassVar[bool] = False  # it learns from coarser runs too
-    rows_at_once: ClassVar[int] = 1024  # outside training
+    rows_at_once = 1024  # outside training
     center: Tensor
     half_range: Tensor
 
