@@ -1,5 +1,6 @@
 """Installs this project outside its checkout. Its dependencies are borrowed, to need no network."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation")
+
+
+def outside(environment):
+    """The same environment, with no way to this checkout's packages."""
+    paths = environment.get("PYTHONPATH", "").split(os.pathsep)
+    kept = [path for path in paths if Path(path) not in (ROOT / "farm", ROOT / "training")]
+    return {**environment, "PYTHONPATH": os.pathsep.join(kept)}
 
 
 def _call(*command, **options):
@@ -23,7 +31,9 @@ def _installed(home, requirement):
     python = home / "bin" / "python"
     _call(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", requirement)
     where = [python, "-c", "import metafarm_training as m; print(m.__file__)"]
-    assert subprocess.check_output(where, cwd=home, text=True).startswith(packages)
+    assert subprocess.check_output(where, cwd=home, text=True, env=outside(os.environ)).startswith(
+        packages
+    )
     return python
 
 

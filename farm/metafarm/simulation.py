@@ -7,7 +7,6 @@ from typing import Any
 
 from metafarm.errors import InputError
 from metafarm.generate import Progress, generate
-from metafarm.jobs import Executor
 from metafarm.placement import Automatic
 from metafarm.points import Points, read_points
 from metafarm.solvers import SolverSpec
@@ -83,8 +82,3 @@ def choose_solver(study: Study, name: str, accuracy: Accuracy, address: str | No
     if not (address or os.environ.get("RAY_ADDRESS")):
         kind.check()
     return spec
-
-
-def on_fleet(**options: Any) -> Executor:
-    """An executor that runs small jobs here, and the others on Ray. See `Automatic`."""
-    return Automatic(**options)

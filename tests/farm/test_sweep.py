@@ -13,7 +13,6 @@ import tmm
 import metafarm
 from helpers import film_study, scripted_study
 from metafarm import jobs
-from metafarm.dataset.labelled import to_xarray
 from metafarm.errors import InputError, SolverError
 from metafarm.response import Response
 
@@ -41,7 +40,7 @@ def test_one_point_is_a_response_and_a_table_keeps_its_order_and_repeats(tmp_pat
     rows = [{"a": 200, "b": 50}, {"a": 70, "b": 90}, {"a": 200, "b": 50}]
     pd.DataFrame(rows).to_csv(tmp_path / "points.csv", index=False)
     metafarm.simulate(FILM, tmp_path / "data", points=pd.DataFrame(rows), accuracy="draft")
-    stored = to_xarray(metafarm.open_dataset(tmp_path / "data")).sortby("a")
+    stored = metafarm.open_dataset(tmp_path / "data").to_xarray().sortby("a")
     assert stored.id.size == 2
     for table in (rows, pd.DataFrame(rows), tmp_path / "points.csv"):
         found = metafarm.solve(FILM, table, accuracy="draft")
@@ -55,7 +54,7 @@ def test_a_macrocell_s_fields_and_parameters_have_their_sites(tmp_path):
     study = study.varied(solver={"step": 80, "tolerance": 0.05})
     metafarm.simulate(study, tmp_path, samples=1, accuracy="draft")
     dataset = metafarm.open_dataset(tmp_path)
-    found, (name,) = to_xarray(dataset), study.spec.parameters
+    found, (name,) = dataset.to_xarray(), study.spec.parameters
     assert found.field_xx.dims == ("point", "wavelength", "site_y", "site_x")
     assert found[name][0, 1, 0] == dataset.points()[0, 3]
     assert found.field_xx[0, 0, 1, 0] == dataset.array("field_xx")[0, 3]

@@ -23,7 +23,7 @@ from helpers import (
     wait_for,
     watching_litter,
 )
-from installs import from_wheel_and_git
+from installs import from_wheel_and_git, outside
 from metafarm import campaign, load_model, open_dataset
 from metafarm.errors import DatasetError
 
@@ -59,6 +59,7 @@ def pythons(tmp_path_factory):
 
 def test_a_small_campaign_needs_no_ray_and_no_checkout(tmp_path, pythons):
     watched, litter = watching_litter(tmp_path)
+    watched["env"] = outside(watched["env"])
     options = ("--budget", 8, "--accuracy", "draft", "--effort", 0.2, "--out", "out")
     said = run("campaign", "nanofin", *options, python=pythons[1], cwd=tmp_path, **watched)
     assert "Ray" not in said
@@ -75,6 +76,7 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
     command = ("campaign", saved(study, tmp_path), "--out", out, "--budget", 20, "--rounds", 2)
     command += ("--solver", "meep", "--accuracy", "draft", "--recipe", "quick")
     watched, litter = watching_litter(tmp_path)
+    watched["env"] = outside(watched["env"])
     wheel, git = ({"python": python, "cwd": tmp_path} | watched for python in pythons)
     driver, listening = start(*command, **git), set()
 
