@@ -100,10 +100,13 @@ class Automatic:
         memory = psutil.virtual_memory().total
         # On a cluster, the fleet compares the estimate with each node's memory.
         if estimate.bytes > memory and not uses_cluster(self.address):
-            raise InputError(f"{needs}. This machine has {memory / 1e9:.1f} GB. {remedy}")
+            raise InputError(
+                f"{needs}. This machine has {memory / 1e9:.1f} GB. {remedy} To run it as it is, "
+                "give the --address of a cluster with a larger node."
+            )
         if estimate.seconds > LONGEST_SECONDS and not self.timeout:
             raise InputError(
-                f"{needs}. {remedy} To run it as it is, give --timeout (in Python, `timeout`) "
+                f"{needs}. {remedy} To simulate it as it is, give --timeout "
                 "with the number of seconds that one structure may take."
             )
         return estimate

@@ -131,14 +131,19 @@ def show(
     solver: str = "yee",
     accuracy: Accuracy = "standard",
 ) -> Preview:
-    """Estimate one structure's cost, and draw it as a PNG at `out`. Nothing is simulated."""
+    """Estimate one structure's cost, and draw it as a PNG at `out`. Nothing is simulated.
+
+    One that needs more memory than this machine has, or hours, is refused with its estimate.
+    """
     study = load_study(study)
     typical = sample(study.space, 1)[0]
     point = point_at(
         study, {name: typical[where] for name, where in study.space.slices.items()} | dict(at or {})
     )
     scene = study.scene(point)
-    estimate = SolverSpec(solver).kind.estimate(scene, study.settings(accuracy))
+    estimate = Automatic().require_feasible(
+        study, SolverSpec(solver, study.settings(accuracy)), scene
+    )
     if out is not None:
         from metafarm.plots import cell_figure, save_png
 
