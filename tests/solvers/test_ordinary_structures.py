@@ -112,6 +112,9 @@ GRATINGS = {
         below="silica",
         angle=25,
     ),
+    "more orders behind the pattern than before it": cell_study(
+        [strips(130, 70, "glass"), slab(3000, "dense")], [800, 900], period=(245, 100)
+    ),
     "every wavelength at a cut-off": cell_study(
         [strips(100, 400, "pillar")], [998, 1000, 1002], period=(1000, 100)
     ),

@@ -3,6 +3,7 @@
 On the grid they would gather phase error, and light would ring in them for a long time.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,21 +24,19 @@ def peel(scene: Scene) -> Run | None:
 
     On each side that has some, the first of them becomes the half-space of the run's scene.
     """
-    pairs = list(zip(scene.layers, scene.envelope.thicknesses, strict=True))
     patterned = [at for at, layer in enumerate(scene.layers) if layer.regions]
     low, high = (patterned[0], patterned[-1] + 1) if patterned else (0, 0)
     media, exteriors, ports = [scene.below, scene.above], [], set()
-    for side, outwards in enumerate((pairs[:low][::-1], pairs[high:])):
-        cut = _cut(scene, outwards, lit=side == 0)
-        layers = [layer for layer, _ in outwards]
-        exteriors.append(None if cut is None else Exterior(tuple(layers[cut:]), media[side]))
+    for side, layers in enumerate((scene.layers[:low][::-1], scene.layers[high:])):
+        cut = _cut(scene, layers, lit=side == 0)
+        exteriors.append(None if cut is None else Exterior(layers[cut:], media[side]))
         if cut is not None:
             media[side] = layers[cut].fill
             ports |= _ports(scene, side, layers[: cut + 1])
     if not any(exteriors):
         return None
     below, above = (len(exterior.layers) if exterior else 0 for exterior in exteriors)
-    kept = slice(below, len(pairs) - above)
+    kept = slice(below, len(scene.layers) - above)
     core = replace(
         scene,
         below=media[0],
@@ -48,23 +47,23 @@ def peel(scene: Scene) -> Run | None:
     return Run(core, core, exteriors=(exteriors[0], exteriors[1]), ports=frozenset(ports))
 
 
-def _cut(scene: Scene, outwards: list[tuple[Layer, float]], *, lit: bool) -> int | None:
-    """Which of one side's layers, given with their greatest thicknesses, is the first to go."""
+def _cut(scene: Scene, outwards: Sequence[Layer], *, lit: bool) -> int | None:
+    """Which of one side's layers, counted from the pattern outwards, is the first to go."""
     omega = scene.light.omega
-    phases = np.cumsum([radians(layer.fill, thickest, omega) for layer, thickest in outwards])
-    if not outwards or phases[-1] < THICK or (lit and any(a.fill.pec for a, _ in outwards)):
+    phases = np.cumsum([radians(layer.fill, layer.thickness, omega) for layer in outwards])
+    if not outwards or phases[-1] < THICK or (lit and any(a.fill.pec for a in outwards)):
         return None
-    clear = [not layer.fill.is_opaque(omega).all() for layer, _ in outwards]
+    clear = [not layer.fill.is_opaque(omega).all() for layer in outwards]
     return next((at for at in range(len(outwards)) if clear[at] and phases[at] > KEPT), None)
 
 
-def _ports(scene: Scene, side: int, layers: list[Layer]) -> set[Port]:
+def _ports(scene: Scene, side: int, layers: Sequence[Layer]) -> set[Port]:
     """The orders that cross these layers and come back, at any wavelength and angle of the band."""
     if any(layer.fill.pec for layer in layers):
         return set()
     omega, tilt = scene.light.omega, in_plane_wavenumber(scene)
     decay = -np.log(FAINT) / 2
-    depth = max(sum(layer.thickness for layer in layers), 1 / omega.max())
+    depth = sum(layer.thickness for layer in layers)
     reach = (
         max(_wavenumber(layer.fill, scene) for layer in layers) + abs(tilt).max() + decay / depth
     )

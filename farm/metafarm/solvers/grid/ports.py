@@ -119,7 +119,8 @@ def _combine(
     for side, (face, each) in enumerate(zip(faces, fields, strict=True)):
         e, g = np.einsum("wr,rfwpyx->fwpyx", weights, each)
         light = np.zeros(e.shape[1:])
-        light[incident[1:]] = side == 0
+        if side == 0:
+            light[incident[1:]] = 1
         monitors.append(face.outside(face.split((e, g))[0], light))
         echoes.append(face.echo((e, g)))
     for side, *wave in rows:
