@@ -1,7 +1,8 @@
 """Materials: their measured permittivity, and the passive poles that are fitted to it."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -75,7 +76,15 @@ class Medium:
         return eps
 
     def index(self, omega: Real) -> Complex:
-        return np.sqrt(self.permittivity(omega))
+        return self._indices(omega.astype(float).tobytes()).reshape(omega.shape)
+
+    @cached_property
+    def _indices(self) -> Callable[[bytes], Complex]:
+        """Planning a grid asks for the index over the same band dozens of times."""
+        return lru_cache(4)(lambda omega: np.sqrt(self.permittivity(np.frombuffer(omega))))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @property
     def lossless(self) -> bool:

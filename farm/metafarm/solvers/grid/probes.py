@@ -108,10 +108,9 @@ def _hartley(
     """The projection on each order. `across` is False for a component that points along `axis`."""
 
     def cas(positions: Real) -> Real:
-        turn = 2 * np.pi * np.outer(orders, positions) / axis.period
-        return np.cos(turn) + np.sin(turn)
+        return 2**0.5 * np.sin(np.outer(orders, positions * (2 * np.pi / axis.period)) + np.pi / 4)
 
-    image = samples.parity * cas(2 * samples.mirror - samples.positions)
+    image = samples.parity and samples.parity * cas(2 * samples.mirror - samples.positions)
     weights = samples.weights * (samples.stretch if across else 1)
     matrix = ((cas(samples.positions) + image) * weights / axis.cells).astype(np.float32)
     return (

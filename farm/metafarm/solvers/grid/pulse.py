@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -39,11 +40,16 @@ def _width(omega: Real) -> float:
     return max(np.ptp(omega) / 2.5, MIN_WIDTH * (omega.min() + omega.max()) / 2)
 
 
+@lru_cache(maxsize=8)
+def _window(steps: int) -> Real:
+    return np.kaiser(steps, KAISER)
+
+
 def design_pulse(omega: Real, dt: float, *, oblique: bool) -> Pulse:
     center, width = (omega.min() + omega.max()) / 2, _width(omega)
     steps = math.ceil(duration(omega) / dt)
     times = (np.arange(steps) - (steps - 1) / 2) * dt
-    window = np.kaiser(steps, KAISER)
+    window = _window(steps)
     # The pulse sums to zero, or it would leave static charge behind.
     current = window * np.sin(center * times)
     if oblique:
