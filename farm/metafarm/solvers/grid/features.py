@@ -133,7 +133,7 @@ def _add_outline(
     if np.hypot(*run[slanted & (width < 1.5 * floor)].T).sum() > 4 * step:
         found.unresolved = True
     wanted = np.where(slanted, np.maximum(wanted, floor), wanted).clip(max=step)
-    finest = wanted.min(initial=step)
+    finest = float(wanted.min(initial=step))
     for axis in (0, 1):
         low, high = np.sort(pieces[:, axis::2], axis=1).T
         # A wall needs fine steps across itself, and not along itself.
@@ -147,7 +147,7 @@ def _add_outline(
     if over and slanted.any():
         largest = max(min(2 * scale / cells, over), floor)
         finest = min(finest, _add_curves(found, outline, scene, largest, cells))
-    return float(finest)
+    return finest
 
 
 def _add_curves(

@@ -123,8 +123,8 @@ def _combine(
             light[incident[1:]] = 1
         monitors.append(face.outside(face.split((e, g))[0], light))
         echoes.append(face.echo((e, g)))
-    for side, *wave in rows:
-        echoes[side][:, *wave] = 0
+    for side, kind, y, x in rows:
+        echoes[side][:, kind, y, x] = 0
     power = faces[0].incident_power()[:, *incident[1:]][:, None, None, None]
     return scatter(run.outer_scene, run.bloch, *monitors), [echo / power for echo in echoes]
 
