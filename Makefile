@@ -39,5 +39,5 @@ test: lint browser
 
 # Pins every library at its latest release.
 pins:
-	.tools/bin/uv pip compile pyproject.toml --extra dev --upgrade --quiet --no-annotate \
+	.tools/bin/uv pip compile pyproject.toml --extra dev --extra gpu --upgrade --quiet --no-annotate \
 		--custom-compile-command "make pins" --output-file constraints.txt

@@ -45,7 +45,7 @@ rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
 initialization_commands: []
 setup_commands:
   - python3 -m pip install --user uv
-  - test -d ~/env || python3 -m uv venv --python 3.11 ~/env
+  - test -d ~/env || python3 -m uv venv --python 3.14 ~/env
   - python3 -m uv pip install --python ~/env --constraint ~/metafarm/constraints.txt ~/metafarm'[gpu]' boto3
   - grep -q '/env/bin' ~/.bashrc || echo 'export PATH="$HOME/env/bin:$PATH"' >> ~/.bashrc
   - ~/env/bin/metafarm setup meep

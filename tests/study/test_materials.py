@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from refractiveindex import RefractiveIndexMaterial
 
+from helpers import saved
 from metafarm import load_study
 from metafarm.conformance import cell_study
 from metafarm.errors import StudyError
+from metafarm.study.loading import at_wavelengths
 
 
 def material(spec, low, high):
@@ -76,3 +78,15 @@ def test_copper_at_microwaves_is_a_perfect_conductor_unless_it_is_too_thin():
     study["cell"]["layers"][0]["thickness"] = 1e-5
     with pytest.raises(StudyError, match="1e-05 of cu lets light through"):
         load_study(study)
+
+
+def test_other_wavelengths_need_the_very_file_that_the_study_was_made_with(tmp_path):
+    for folder, n in (("own", 2.0), ("other", 3.0)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "film.csv").write_text(f"wavelength,n,k\n400,{n},0\n900,{n},0\n")
+    study = cell_study([{"thickness": 50, "material": "m"}], [500])
+    study = load_study(saved(study | {"materials": {"m": {"file": "film.csv"}}}, tmp_path / "own"))
+    assert at_wavelengths(study, [800], tmp_path / "own").materials["m"].medium.eps_inf == 4
+    for folder, expected in ((tmp_path / "other", "other values"), (tmp_path, "does not exist")):
+        with pytest.raises(StudyError, match=expected):
+            at_wavelengths(study, [800], folder)

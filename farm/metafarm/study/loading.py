@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from metafarm.arrays import Real
+from metafarm.arrays import Complex, Real
 from metafarm.errors import InputError, MetafarmError, StudyError
 from metafarm.scene import Envelope, Scene
 from metafarm.study import fitting, materials
@@ -63,7 +63,34 @@ def at_wavelengths(study: Study, wavelengths: Sequence[float], folder: Path = Pa
     # A fit to a few samples says too little of what lies between them.
     if len(band) >= DENSE and min(band) <= min(wavelengths) and max(wavelengths) <= max(band):
         return study.varied(light=light)
-    return _resolve(study.spec.model_dump() | {"light": light}, folder)
+    for name, material in study.spec.materials.items():
+        if material.file is not None:
+            _require_same_file(study, name, folder)
+    return _resolve(study.spec.model_dump() | {"light": light}, folder, study.masks)
+
+
+def _require_same_file(study: Study, name: str, folder: Path) -> None:
+    """A stored study does not know its folder, so a file of the same name may be another one."""
+    material, band = study.spec.materials[name], np.array(study.light.wavelengths)
+    path = (folder / str(material.file)).resolve()
+    if not path.is_file():
+        found = "does not exist"
+    elif (
+        _source(materials.permittivity(material, band, study.spec.unit, folder))
+        != study.sources[name]
+    ):
+        found = "has other values than the study was made with"
+    else:
+        return
+    raise StudyError(
+        f"materials.{name}: its file is needed for the new wavelengths, but {path} {found}. "
+        "Run the command in the study file's folder, with the original table there."
+    )
+
+
+def _source(eps: Complex) -> str:
+    digest = hashlib.sha256(" ".join(f"{value:.8g}" for value in eps).encode()).hexdigest()
+    return f"ε = {eps[0]:.5g} … ({digest[:12]})"
 
 
 @contextmanager
@@ -74,7 +101,7 @@ def _blamed_on(key: str) -> Iterator[None]:
         raise StudyError(f"{key}: {error}") from None
 
 
-def _resolve(data: Any, folder: Path) -> Study:
+def _resolve(data: Any, folder: Path, masks: dict[str, Mask] | None = None) -> Study:
     try:
         spec = StudySpec.model_validate(data)
     except ValidationError as error:
@@ -86,9 +113,8 @@ def _resolve(data: Any, folder: Path) -> Study:
             eps = materials.permittivity(material, wavelengths, spec.unit, folder)
             fitted[name] = fitting.fit(name, material, wavelengths, eps)
         conductance[name] = (abs(eps) * 2 * np.pi / wavelengths).min()
-        digest = hashlib.sha256(" ".join(f"{value:.8g}" for value in eps).encode()).hexdigest()
-        sources[name] = f"ε = {eps[0]:.5g} … ({digest[:12]})"
-    study = Study(spec, fitted, dict(_masks(spec, folder)), sources)
+        sources[name] = _source(eps)
+    study = Study(spec, fitted, masks or dict(_masks(spec, folder)), sources)
     _check_parameters(study)
     _check_size(study)
     scenes = []
