@@ -103,7 +103,9 @@ def _serve() -> None:
     from metafarm.errors import MetafarmError
     from metafarm.jobs import run_job
 
-    import_module("metafarm.solvers.yee")  # while the parent is still loading its study
+    # The solver is imported, and Numba started, while the parent is still loading its study.
+    import_module("metafarm.solvers.yee")
+    import_module("numba").njit(lambda: None)()
     gc.freeze()
     gc.enable()
     threading.Thread(target=listen, daemon=True).start()
