@@ -61,7 +61,14 @@ def test_a_small_campaign_needs_no_ray_and_no_checkout(tmp_path, pythons):
     watched, litter = watching_litter(tmp_path)
     watched["env"] = outside(watched["env"])
     options = ("--budget", 8, "--accuracy", "draft", "--effort", 0.2, "--out", "out")
-    said = run("campaign", "nanofin", *options, python=pythons[1], cwd=tmp_path, **watched)
+    said = run(
+        "campaign",
+        saved(film_study(), tmp_path),
+        *options,
+        python=pythons[1],
+        cwd=tmp_path,
+        **watched,
+    )
     assert "Ray" not in said
     assert not litter(said)
     assert [entry["rows"] for entry in rounds(tmp_path / "out")] == [8]
