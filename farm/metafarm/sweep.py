@@ -158,6 +158,6 @@ def _solve(
                 status[at] = "ok" if row.converged else "unconverged"
                 for name, column in outputs.items():
                     column[at] = row.outputs[name]
-                for name, column in facts.items():
-                    column[at] = getattr(row, name)
+                for name, fact in facts.items():
+                    fact[at] = getattr(row, name)
     return labelled(study, solver, points, outputs, {"status": status} | facts, axes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -13,7 +14,8 @@ def training_arithmetic() -> Iterator[None]:
     By default torch lets a GPU round the inputs of convolutions to TF32, which keeps 10 bits of
     mantissa where float32 has 23. A recipe with `precision: mixed` still gets its bfloat16.
     """
-    operations = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)  # type: ignore[attr-defined]
+    backends: Any = torch.backends
+    operations = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
     before = [operation.fp32_precision for operation in operations]
     for operation in operations:
         operation.fp32_precision = "ieee"

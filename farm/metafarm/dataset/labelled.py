@@ -56,7 +56,7 @@ def labelled(
     for name, at in study.space.slices.items():
         sites = study.spec.parameters[name].shape or ()
         own = points[:, at].reshape(len(points), *sites[::-1])
-        dimensions = SITES if sites else ()
+        dimensions: tuple[str, ...] = SITES if sites else ()
         if axes:
             dimensions, own = ((name,), axes[name]) if name in axes else (dimensions, own[0])
         else:
