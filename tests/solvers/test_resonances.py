@@ -6,7 +6,9 @@ import tmm
 
 from helpers import patterned, scene_of
 from metafarm.conformance import cell_study, transfer_matrix_error
+from metafarm.response import scatter
 from metafarm.solvers.grid.ringdown import fourier_weights
+from metafarm.solvers.grid.run import Run
 
 
 def test_the_sum_over_all_time_is_found_from_its_start():
@@ -49,7 +51,7 @@ def exact_transmittance(scene):
     return np.array([tmm.coh_tmm("s", indices, depths, 0, w)["T"] for w in scene.light.wavelengths])
 
 
-def test_a_quasi_bound_state_agrees_with_a_much_longer_run(solver_for):
+def quasi_bound_state():
     pair = [
         {
             "type": "ellipse",
@@ -61,15 +63,31 @@ def test_a_quasi_bound_state_agrees_with_a_much_longer_run(solver_for):
         for s in (1, -1)
     ]
     band = {"min": 1200, "max": 1400, "points": 801}
-    scene = scene_of(
+    return scene_of(
         patterned(*pair, thickness=300, wavelengths=band, period=(800, 400), polarizations="x")
     )
-    quick = solver_for(accuracy="draft").solve(scene)
-    long = solver_for(accuracy="draft", tolerance=1e-9, max_periods=2000).solve(scene)
-    assert quick.converged
+
+
+def test_a_quasi_bound_state_agrees_with_a_much_longer_run(solver_for):
+    scene = quasi_bound_state()
+    quick, long = (
+        solver_for(accuracy="draft", **more).record(Run(scene, scene))
+        for more in ({}, {"tolerance": 1e-9, "max_periods": 2000})
+    )
+    assert quick.settled
     assert quick.cell_steps < long.cell_steps / 10
-    assert quick.scattering["x"].transmittance.min() < 0.1
-    assert quick.scattering["x"].distance(long.scattering["x"]).max() < 0.01
+    found, later = (scatter(scene, (0, 0), *run.monitors) for run in (quick, long))
+    assert found.transmittance.min() < 0.1
+    assert found.distance(later).max() < 0.01
+
+
+def test_cancelling_an_echo_on_a_line_leaves_no_step_on_its_flanks(solver_for):
+    """A recheck cancels far weaker echoes, and so corrects the whole line."""
+    usual, thorough = (
+        solver_for(accuracy="draft", recheck=on).solve(quasi_bound_state()) for on in (False, True)
+    )
+    assert usual.converged
+    assert usual.scattering["x"].distance(thorough.scattering["x"]).max() < 0.03
 
 
 def test_a_run_that_reaches_its_cap_is_not_passed_as_converged(solver_for):

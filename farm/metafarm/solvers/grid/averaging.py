@@ -18,7 +18,7 @@ from metafarm.scene import Layer, Medium
 from metafarm.scene.outlines import edges
 from metafarm.solvers.grid.basis import EPS_INF, Basis
 from metafarm.solvers.grid.mesh import Mesh
-from metafarm.solvers.grid.plasmonic import add_metal, is_plasmonic
+from metafarm.solvers.grid.plasmonic import add_metal
 from metafarm.solvers.grid.raster import coverage
 
 # Where Ex, Ey and Ez sit, in half cells (x, y) from the node. Hy, Hx and the node share them.
@@ -56,7 +56,8 @@ def average(layer: Layer, dz: float, period: Pair, mesh: Mesh, basis: Basis) -> 
     if all(region.outline.is_empty for region in layer.regions):
         return uniform_slab(layer.fill, basis)
     # Perfect conductors and low-loss metals are laid on afterwards; their neighbours stand in.
-    noble = [medium for medium in layer.media if is_plasmonic(medium, basis.omega)]
+    # A metal keeps one scheme in every part of a split band, or its spectrum would have steps.
+    noble = [m for m in layer.media if m.name in mesh.noble and m.is_metal(basis.omega)]
     rest = [medium for medium in layer.media if not medium.pec and medium not in noble]
 
     def shares(media: list[Medium], split: tuple[int, int] = (2, 2)) -> Real:

@@ -85,15 +85,17 @@ class Face:
     def echo(self, fields: tuple[Complex, Complex]) -> Real:
         """By how much the absorbing boundary's echo of each wave changes r, times incident power.
 
-        This is the first-order change that reciprocity gives. For a wave that is far from
-        travelling, only its gain or loss counts: the rest barely moves a resonance.
+        Returns:
+            Two arrays, stacked. The second is the first-order change that reciprocity gives. The
+            first counts only the gain or loss of a wave that is far from travelling, since the
+            rest of its echo moves a resonance much less than the grid does.
         """
         outgoing, kz = self._inner.outgoing(), self._inner.kz
         leaving, arriving = _split(fields, outgoing)
         change = abs(leaving * arriving * (outgoing[0] + outgoing[1])) / 2
         flux = (fields[0] * fields[1].conj()).real
         stray = abs(flux - abs(leaving) ** 2 * (outgoing[0] * outgoing[1].conj()).real)
-        return np.where(kz.imag > 0.3 * self._omega[:, None], stray, change)
+        return np.array([np.where(kz.imag > 0.3 * self._omega[:, None], stray, change), change])
 
     def incident_power(self) -> Real:
         """The power that falls on the exterior, for an arriving amplitude of `gain`."""

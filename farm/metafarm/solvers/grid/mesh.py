@@ -36,6 +36,7 @@ class Mesh:
     Attributes:
         layers: Each layer's z steps. A conducting sheet has none.
         resolved: False if a part or gap of the metal is too narrow for this grid.
+        noble: The names of the media that are low-loss metals anywhere in the whole band.
     """
 
     x: Axis
@@ -44,6 +45,7 @@ class Mesh:
     outer: Pair
     dt: float
     resolved: bool = True
+    noble: frozenset[str] = frozenset()
 
     @property
     def graded(self) -> bool:
@@ -103,10 +105,11 @@ def plan_mesh(
     patterned = {medium for layer in scene.layers if layer.regions for medium in layer.media}
     if any(medium.pec for medium in patterned):
         dt /= math.sqrt(CONFORMAL_RATIO)
-    if any(is_plasmonic(medium, scene.light.omega) for medium in patterned):
+    noble = frozenset(m.name for m in patterned if is_plasmonic(m, scene.light.omega))
+    if noble:
         dt *= math.sqrt(CORNER)  # light is faster on the weakened edges at its corners
     _check_time_step(scene, dt, min(thinnest, x.smallest, y.smallest))
-    return Mesh(x, y, tuple(layers), (below, above), dt, not features.unresolved)
+    return Mesh(x, y, tuple(layers), (below, above), dt, not features.unresolved, noble)
 
 
 def _check_time_step(scene: Scene, dt: float, smallest: float) -> None:

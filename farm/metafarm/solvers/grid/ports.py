@@ -8,15 +8,14 @@ Two kinds of order become ports: those that a thick outer layer reflects, and th
 the boundary turns out to matter, as it does at an order's cut-off or on a guided-mode resonance.
 """
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from metafarm.arrays import Real
-from metafarm.response import Monitor, Scattering, scatter
+from metafarm.arrays import Integers, Real
+from metafarm.response import Monitor, Scattering, energy_error, scatter
 from metafarm.solvers.grid.exterior import Face, face_of
 from metafarm.solvers.grid.run import Outcome, Port, Recording, Run, joined
 from metafarm.solvers.grid.sources import Source
@@ -24,6 +23,7 @@ from metafarm.solvers.settings import Settings
 
 MOST_ADDED = 40  # runs that a boundary's echo may add, before the result is given up on
 ROUNDS = 4  # of adding ports, or of settling the runs more closely
+FAINT = 0.003  # echoes this weak are left, even if they show in the balance of energy
 CORRECTION = 20.0  # a run that only corrects an echo may settle this many times less closely
 
 
@@ -49,19 +49,26 @@ def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -
             for side in (0, 1)
         ]
         result, echoes = _combine(run, faces, ports, [r.monitors for r in recordings.values()])
-        settled = all(recording.settled for recording in recordings.values())
-        clean = settings.conserves(run.outer_scene, result) & settled
-        clean &= sum(echo.sum(axis=(1, 2, 3)) for echo in echoes) < settings.echo_tolerance
+        harmful, whole = echoes
+        total = harmful.sum(axis=1)
+        clean = settings.conserves(run.outer_scene, result) & (total < settings.echo_tolerance)
+        clean &= (total <= 2 * FAINT) | (energy_error(run.outer_scene, result) < 3 * FAINT)
         if len(recordings) > 1:
             # A resonance between the grid and its exterior magnifies what each run lacks.
             earlier, _ = _combine(run, faces, ports, [r.earlier for r in recordings.values()])
             clean &= result.distance(earlier) < 5 * settings.settling_tolerance
+        if not all(recording.settled for recording in recordings.values()):
+            break
+        loud = _loudest(harmful[doubtful & ~clean], min(settings.echo_tolerance / 4, FAINT))
+        # An echo is cancelled wherever it shows, or the correction would end in a step.
+        clean &= whole[:, loud].sum(axis=1) < FAINT
         pieces.append((np.flatnonzero(doubtful & clean), result))
         doubtful &= ~clean
-        if not settled or not doubtful.any():
+        if not doubtful.any():
             break
         run = replace(run, focus=tuple(np.flatnonzero(doubtful).tolist()))
-        more = _closed(run, _loudest(faces, [echo[doubtful] for echo in echoes], settings)) - ports
+        waves = _waves(faces)
+        more = _closed(run, (waves[at] for at in loud)) - ports
         if more and len(sources_for(run, ports | more)) <= most:
             ports, run = ports | more, replace(run, closeness=CORRECTION)
         elif not more and run.closeness >= 1:
@@ -69,8 +76,8 @@ def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -
         else:
             break
     pieces.append((np.flatnonzero(doubtful), result))
-    whole = joined([(at, Outcome(found.take(at), True, 0)) for at, found in pieces]).scattering
-    return Outcome(whole, main.resolved and not doubtful.any(), cell_steps)
+    together = joined([(at, Outcome(found.take(at), True, 0)) for at, found in pieces]).scattering
+    return Outcome(together, main.resolved and not doubtful.any(), cell_steps)
 
 
 def sources_for(run: Run, ports: Iterable[Port]) -> list[Source]:
@@ -98,8 +105,8 @@ def _closed(run: Run, ports: Iterable[Port]) -> set[Port]:
 
 def _combine(
     run: Run, faces: list[Face], ports: set[Port], runs: list[list[Monitor]]
-) -> tuple[Scattering, list[Real]]:
-    """Return the result, and each side's remaining echoes as `Face` orders its waves."""
+) -> tuple[Scattering, Real]:
+    """Return the result, and both kinds of `Face.echo` that remain, as [kind, wavelength, wave]."""
     fields = [
         np.array([face.fields(monitors[at]) for monitors in runs]) for at, face in enumerate(faces)
     ]
@@ -124,9 +131,10 @@ def _combine(
         monitors.append(face.outside(face.split((e, g))[0], light))
         echoes.append(face.echo((e, g)))
     for side, kind, y, x in rows:
-        echoes[side][:, kind, y, x] = 0
-    power = faces[0].incident_power()[:, *incident[1:]][:, None, None, None]
-    return scatter(run.outer_scene, run.bloch, *monitors), [echo / power for echo in echoes]
+        echoes[side][..., kind, y, x] = 0
+    power = faces[0].incident_power()[:, *incident[1:]][:, None]
+    flat = np.concatenate([echo.reshape(2, len(power), -1) for echo in echoes], axis=2)
+    return scatter(run.outer_scene, run.bloch, *monitors), flat / power
 
 
 def _place(face: Face, m: int, n: int) -> tuple[int, int]:
@@ -134,14 +142,16 @@ def _place(face: Face, m: int, n: int) -> tuple[int, int]:
     return n + len(face.orders[1]) // 2, m + len(face.orders[0]) // 2
 
 
-def _loudest(faces: list[Face], echoes: list[Real], settings: Settings) -> set[Port]:
-    """The fewest orders without whose echoes each of these wavelengths would be clean."""
-    names = [
+def _waves(faces: list[Face]) -> list[Port]:
+    """Every recorded wave on both sides, in the order of the echoes' last axis."""
+    return [
         (side, kind, int(m), int(n))
         for side, face in enumerate(faces)
         for kind, n, m in product((0, 1), face.orders[1], face.orders[0])
     ]
-    flat = np.hstack([echo.reshape(-1, math.prod(echo.shape[1:])) for echo in echoes])
-    order = np.argsort(flat, axis=1)
-    loud = np.take_along_axis(flat, order, axis=1).cumsum(axis=1) > settings.echo_tolerance / 4
-    return {names[at] for at in np.unique(order[loud])}
+
+
+def _loudest(echoes: Real, limit: float) -> Integers:
+    """The fewest columns of [wavelength, wave] echoes without which no row sums to over `limit`."""
+    order = np.argsort(echoes, axis=1)
+    return np.unique(order[np.take_along_axis(echoes, order, axis=1).cumsum(axis=1) > limit])

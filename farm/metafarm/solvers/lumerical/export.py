@@ -5,6 +5,7 @@ import numpy as np
 from metafarm.response import in_plane_wavenumber
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
+from metafarm.solvers.bands import split_band
 from metafarm.solvers.grid.run import Run
 from metafarm.solvers.lumerical.calls import script
 from metafarm.solvers.lumerical.layout import plan_layout
@@ -34,5 +35,13 @@ def scene_script(
         comments.append(
             f"A run is at the wanted angle for one wavelength only: here, {wavelengths[middle]:g}."
         )
-    run = plan_run(Run(scene, scene), scene, polarization, in_plane_wavenumber(scene)[middle], part)
+    # A script covers the whole band. If no one fit does, Lumerical is given the measured values.
+    (_, fitted), *others = split_band(scene, settings)
+    run = plan_run(
+        Run(scene, scene),
+        scene if others else fitted,
+        polarization,
+        in_plane_wavenumber(scene)[middle],
+        part,
+    )
     return script(build(plan_layout(run, settings, metres)), comments)
