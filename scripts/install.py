@@ -23,12 +23,13 @@ ROOT = Path(__file__).resolve().parents[1]
 TOOLS, VENV, PINS = ROOT / ".tools", ROOT / ".venv", ROOT / "constraints.txt"
 UV_VERSION = "0.14.0"
 CONDA_INSTALL = """
-import asyncio, sys, rattler
+import asyncio, os, sys, rattler
 async def main(spec, prefix):
     system = rattler.VirtualPackage.detect()
     records = await rattler.solve(["conda-forge"], [spec], virtual_packages=system)
     await rattler.install(records, prefix, show_progress=False)
 asyncio.run(main(*sys.argv[1:]))
+os._exit(0)  # rattler's threads can abort an ordinary exit
 """
 
 
