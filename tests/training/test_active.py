@@ -13,7 +13,7 @@ from metafarm.jobs import in_process as simulate_here
 from metafarm.storage import Folder
 from metafarm.study.sampling import grid, sample
 from metafarm.study.twins import find_twins
-from metafarm_training.active.acquisition import Chooser
+from metafarm_training.active.acquisition import Chooser, doubt_at
 from metafarm_training.active.campaign import Options, copy_rows, make_plan
 from metafarm_training.active.record import Record
 from metafarm_training.active.rounds import run_round
@@ -26,6 +26,8 @@ TRIED = sample(FILM.space, 32)
 
 class Unsure:
     """Stands in for a surrogate whose members disagree in one corner."""
+
+    network = None
 
     def __init__(self, there=1.0, edge=200):
         self.there, self.edge = there, edge
@@ -171,3 +173,9 @@ def test_the_share_of_sobol_s_cost_is_read_off_the_curves():
     found = compare_curves({"sobol": falling(1), "better": falling(0.25), "worse": falling(2)})
     assert found["better"]["share_of_sobol_rows"] == pytest.approx(0.5)
     assert found["worse"]["share_of_sobol_solver_cpu_seconds"] is None
+
+
+def test_the_quick_doubt_is_the_members_spread_over_the_spectra(model_of):
+    model = model_of("absorber")
+    points = sample(model.study.space, 8)
+    np.testing.assert_allclose(doubt_at(model, points), model.doubt(points), rtol=1e-3)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import torch
 from scipy.spatial import KDTree
 
 from metafarm.arrays import Real
@@ -15,6 +16,7 @@ from metafarm_training.active.selection import METHODS, Pool, thinned
 from metafarm_training.data import families
 from metafarm_training.design.objectives import Objective
 from metafarm_training.design.screening import screen
+from metafarm_training.models.mlp import Components
 from metafarm_training.surrogate import Surrogate
 
 Strategy = Literal["active", "sobol", "random", "variance", "lcmd", "top"]
@@ -26,6 +28,13 @@ SOBOL_SHARE = 0.15  # of an active batch; it covers what the model is wrongly su
 LOW_KEYS = 0.25 * 2**64
 CAP = 0.98  # the quantile above which more doubt counts for nothing
 PROMISING = 0.04  # the share of a pool that a goal keeps
+
+
+def doubt_at(model: Surrogate, points: Real) -> Real:
+    """How far the model's members disagree at each of the [row, parameter] points."""
+    if isinstance(model.network, Components):  # which has a much quicker way
+        return model.network.spread(torch.tensor(points, dtype=torch.float32)).numpy()
+    return model.doubt(points)
 
 
 @dataclass(frozen=True)
@@ -95,7 +104,7 @@ class Chooser:
             known = np.vstack([tried, picked])
             if not len(points := self._pool(known, left, model)):
                 break
-            doubt = model.doubt(points)
+            doubt = doubt_at(model, points)
             capped = doubt.clip(max=np.quantile(doubt, CAP)) / (doubt.mean() + 1e-30) + 1e-6
             kept, share = thinned(capped, POOL)
             points = points[kept]

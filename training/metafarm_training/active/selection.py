@@ -77,18 +77,19 @@ def variance(pool: Pool, count: int) -> list[int]:
     reach = 3 * np.median(distance) + 1e-9
     known = pool.known[:, np.argsort(cdist(pool.known[0], pool.images[0]).min(axis=1))[:MOST_KNOWN]]
 
-    def kernel(images: Real, points: Real) -> Real:
-        scaled = (cdist(image, points) / reach for image in images)
+    def kernel(images: Real, points: Real, kind: type = np.float64) -> Real:
+        scaled = (cdist(image / reach, points / reach).astype(kind, copy=False) for image in images)
         return sum((1 + r) * np.exp(-r) for r in scaled)  # type: ignore[return-value]
 
     root = cholesky(kernel(known, known[0]) + 1e-4 * np.eye(known.shape[1]), lower=True)
     explained = solve_triangular(root, kernel(known, pool.images[0]), lower=True)
-    covariance = kernel(pool.images, pool.images[0]) - explained.T @ explained
+    explained = explained.astype(np.float32)  # only the factorisation needs more digits
+    covariance = kernel(pool.images, pool.images[0], np.float32) - explained.T @ explained
     weight = (
         pool.share * pool.capped**2 / (covariance.diagonal() + 0.1 * covariance.diagonal().mean())
     )
     picked: list[int] = []
-    covariance, weight = covariance.astype(np.float32), weight.astype(np.float32)
+    weight = weight.astype(np.float32)
     removed = weight @ covariance**2
     for _ in range(min(count, len(weight))):
         own = covariance.diagonal().clip(0) + 1e-4

@@ -106,6 +106,14 @@ class Components(Smooth):
     def outputs(self, inputs: Tensor) -> Tensor:
         return (self.perceptrons(inputs) * self.scale) @ self.basis + self.mean
 
+    def spread(self, points: Tensor) -> Tensor:
+        """The members' root mean square deviation over the outputs, at [row, parameter] points.
+
+        The basis is orthonormal, so the components give it without expanding them into spectra.
+        """
+        weights = self.perceptrons(self.inputs(points)) * self.scale * self.basis.norm(dim=1)
+        return (weights.var(dim=0, correction=0).sum(dim=1) / self.study.output_count).sqrt()
+
     def encode(self, points: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         return self.inputs(points), (values - self.mean) @ self.basis.T
 
