@@ -16,6 +16,7 @@ sys.path.append(str(PLUGINS))
 
 
 STARTS_RAY = ("cluster/", "test_commands", "test_campaign", "server_training", "gpu_fleet")
+BESIDE_RAY = ("test_invariance", "test_conformance")  # so that both processes take about as long
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -31,7 +32,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """One process runs those that start Ray, and the other the rest, each in its own order."""
     for item in items:
-        on_ray = any(name in item.nodeid.partition("::")[0] for name in STARTS_RAY)
+        on_ray = any(name in item.nodeid.partition("::")[0] for name in STARTS_RAY + BESIDE_RAY)
         item.add_marker(pytest.mark.xdist_group("ray" if on_ray else "plain"))
 
 

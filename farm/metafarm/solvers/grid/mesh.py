@@ -115,7 +115,7 @@ def plan_mesh(
 def _check_time_step(scene: Scene, dt: float, smallest: float) -> None:
     if (steps := max(scene.light.wavelengths) / dt) > MAX_STEPS_PER_PERIOD:
         raise StudyError(
-            f"A grid step of {smallest:.3g} needs at least {steps:,.0f} time steps for each "
+            f"A grid step of {smallest:.3g} would need {steps:,.0f} time steps for each "
             f"period, and {MAX_STEPS_PER_PERIOD:,} are allowed. Thicken the thinnest layer, widen "
             "the narrowest metal part or gap, or raise solver.step."
         )
