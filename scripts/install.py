@@ -99,6 +99,7 @@ def install(uv: str, extras: list) -> None:
 if __name__ == "__main__":
     try:
         uv = find_uv()
+        os.environ["TMPDIR"] = str(TOOLS)  # uv leaves its lock files there
         create_environment(uv)
         install(uv, sys.argv[1:])
     except (OSError, subprocess.CalledProcessError) as error:
