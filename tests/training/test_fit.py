@@ -146,6 +146,10 @@ def shared(lines, tmp_path_factory):
         tasks[name] = task_of(data, stage, model=dense, members=1, memory_mb=16, validation=0.5)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        # Allocators keep freed buffers for a time that varies. These settings return them at once,
+        # so that the resident size is that of the memory in use.
+        patch.setenv("ARROW_DEFAULT_MEMORY_POOL", "system")
+        patch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
         torch.multiprocessing.spawn(run_on_gloo, (folder, tasks), 2)
     found = [pickle.loads((folder / rank).read_bytes()) for rank in "01"]
     return {name: (task, [each[name] for each in found]) for name, task in tasks.items()}
