@@ -17,16 +17,16 @@ import torch
 
 from common import header, row
 from metafarm import jobs, open_dataset
+from metafarm.common.storage import Folder
+from metafarm.formats.campaign import RECORD, Record
 from metafarm.plots import png
-from metafarm.replay import Replay
-from metafarm.storage import Folder
+from metafarm.run.replay import Replay
 from metafarm.study.sampling import sample
-from metafarm_training.active import rounds
-from metafarm_training.active.campaign import Options, make_plan
-from metafarm_training.active.record import RECORD, Record
-from metafarm_training.report.figures import learning_curves
-from metafarm_training.report.page import compare_curves
-from metafarm_training.training import in_process
+from metafarm_training.campaign import rounds
+from metafarm_training.campaign.campaign import Options, make_plan
+from metafarm_training.campaign.report import compare_curves
+from metafarm_training.evaluation.figures import learning_curves
+from metafarm_training.fitting.placement import in_process
 
 
 def curve(given, sources, strategy, seed, drafts=0, budget=None):

@@ -26,7 +26,7 @@ import yaml
 
 import metafarm
 from common import HERE, header, row
-from metafarm.scratch import scratch_folder
+from metafarm.common.scratch import scratch_folder
 
 GALLERY, PROGRAM = HERE.parent / "gallery", Path(sys.executable).with_name("metafarm")
 SHAPE = {"type": "ellipse", "size": ["a", "b"], "material": "film"}

@@ -11,9 +11,9 @@ import numpy as np
 import yaml
 
 from metafarm import load_study
-from metafarm.conformance import cell_study
+from metafarm.run.conformance import cell_study
 from metafarm.solvers import SolverSpec
-from metafarm.solvers.meep.install import environment, find_meep
+from metafarm.solvers.fdtd.meep.install import environment, find_meep
 from metafarm.solvers.settings import Settings
 from metafarm.study.loading import BUILT_IN
 

@@ -20,10 +20,10 @@ os.environ["PYTHONPATH"] = str(TESTS / "plugins")
 
 import metafarm  # noqa: E402
 from helpers import scripted_study  # noqa: E402
+from metafarm.common.storage import Folder  # noqa: E402
 from metafarm.dataset import Row  # noqa: E402
-from metafarm.generate import generate  # noqa: E402
+from metafarm.run.generate import generate  # noqa: E402
 from metafarm.solvers import SolverSpec  # noqa: E402
-from metafarm.storage import Folder  # noqa: E402
 
 
 def steady(folder, milliseconds, samples, workers):
@@ -86,7 +86,7 @@ def million(folder):
 def cpu(folder):
     """The dataset's `cpu_seconds` against the operating system's figures. Run nothing else."""
     code = (
-        "from metafarm import load_study; from metafarm.generate import *;"
+        "from metafarm import load_study; from metafarm.run.generate import *;"
         "from metafarm.study.sampling import sample; s = load_study('absorber');"
         f"generate(s, SolverSpec(), sample(s.space, 60), Folder.at('{folder / 'alone'}'))"
     )

@@ -22,14 +22,14 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "farm"))
 sys.path.insert(0, str(Path(__file__).parents[1] / "training"))
 
 from metafarm import Cut, MetafarmError, load_study
-from metafarm.conformance import CASES, SCALE
 from metafarm.dataset import Row
 from metafarm.jobs import Job, run_jobs, typical_scene
-from metafarm.solvers.grid.run import Run
+from metafarm.run.conformance import CASES, SCALE
+from metafarm.solvers.fdtd.grid.run import Run
+from metafarm.solvers.fdtd.yee import YeeSolver
+from metafarm.solvers.fdtd.yee.cpu import YeeStepper
+from metafarm.solvers.fdtd.yee.gpu import find_gpu
 from metafarm.solvers.settings import Settings
-from metafarm.solvers.yee import YeeSolver
-from metafarm.solvers.yee.cpu import YeeStepper
-from metafarm.solvers.yee.gpu import find_gpu
 from metafarm.study.loading import BUILT_IN
 from metafarm.study.sampling import sample
 
@@ -127,8 +127,8 @@ def time_stepping(name, stepper, samples, target=None):
 
 
 def conformance():
-    from metafarm.solvers.yee.gpu.check import disagreement
-    from metafarm.solvers.yee.gpu.image import Kind
+    from metafarm.solvers.fdtd.yee.gpu.check import disagreement
+    from metafarm.solvers.fdtd.yee.gpu.image import Kind
 
     for kind in starmap(Kind, product((False, True), repeat=2)):
         check(f"the first-use check of {kind}", disagreement(kind))
@@ -203,11 +203,12 @@ def training():
     """Our loop against a plain DataLoader loop on the same ensemble, and GPU weights on the CPU."""
     import torch
 
-    from metafarm_training.fit import fit
-    from metafarm_training.recipe import Recipe
-    from metafarm_training.surrogate import Surrogate
-    from metafarm_training.training import open_examples, plan_task
-    from metafarm_training.worker import Worker, best_device
+    from metafarm_training.data.examples import open_examples
+    from metafarm_training.fitting.loop import fit
+    from metafarm_training.fitting.process import TrainingProcess, best_device
+    from metafarm_training.fitting.train import plan_task
+    from metafarm_training.models.surrogate import Surrogate
+    from metafarm_training.recipes.recipe import Recipe
 
     examples = open_examples(Path(__file__).parents[1] / "gallery" / "absorber" / "dataset")
     device, steps = best_device(), 5 if SIMULATED else 300
@@ -219,7 +220,7 @@ def training():
         )
 
     small = task(20)
-    fits = [fit(small, Worker(device=where)) for where in (device, torch.device("cpu"))]
+    fits = [fit(small, TrainingProcess(device=where)) for where in (device, torch.device("cpu"))]
     header, points = small.examples.header, examples.points[:64]
     models = [
         Surrogate.assemble(header, small.recipe, f.weights, None, {}).validated(f.validation)
@@ -232,7 +233,7 @@ def training():
     )
 
     long = task(steps)
-    history = fit(long, Worker(device=device)).history
+    history = fit(long, TrainingProcess(device=device)).history
     ours = (history[-1]["epoch"] - history[0]["epoch"]) / (
         history[-1]["seconds"] - history[0]["seconds"]
     )

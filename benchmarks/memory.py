@@ -23,10 +23,10 @@ def prepare(count):
     import yaml
 
     import metafarm
+    from metafarm.common.storage import Folder
     from metafarm.dataset import Row, open_writer
     from metafarm.dataset.schema import Header
     from metafarm.solvers import SolverSpec
-    from metafarm.storage import Folder
     from metafarm.study.sampling import sample
 
     model = metafarm.load_surrogate(MODEL)

@@ -29,10 +29,10 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from metafarm import load_study, open_dataset
+from metafarm.common.storage import Folder
 from metafarm.dataset import open_writer
 from metafarm.dataset.schema import Header, digest, encode, list_column
 from metafarm.solvers import SolverSpec
-from metafarm.storage import Folder
 
 CLIENTS, BUSY_SECONDS = 32, 10
 THRESHOLDS = itertools.count(200, 0.01)  # no filter is asked twice, so no answer is remembered

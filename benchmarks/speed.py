@@ -147,7 +147,7 @@ def fdtdx():
 
 
 def start():
-    code = "from metafarm.doctor import _try_solver; _try_solver('yee')"
+    code = "from metafarm.run.doctor import _try_solver; _try_solver('yee')"
     began = time.perf_counter()
     subprocess.run([sys.executable, "-c", code], check=True)
     print(f"A new process solves its first structure after {time.perf_counter() - began:.1f} s")

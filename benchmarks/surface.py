@@ -14,9 +14,9 @@ import torch
 from common import HERE, header, row
 from metafarm import load_model
 from metafarm.study.sampling import sample
-from metafarm_training.devices.descent import predicted
-from metafarm_training.models.sites import wrapped
-from metafarm_training.recipe import load_recipe
+from metafarm_training.design.arrays.descent import predicted
+from metafarm_training.networks.sites import wrapped
+from metafarm_training.recipes.recipe import load_recipe
 
 
 def seconds(function, *arguments):

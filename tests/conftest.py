@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from metafarm.scratch import scratch_folder
+from metafarm.common.scratch import scratch_folder
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import Settings
 

@@ -14,10 +14,10 @@ import psutil
 import yaml
 
 from metafarm import load_study, open_dataset
-from metafarm.conformance import cell_study
-from metafarm.generate import generate
+from metafarm.common.storage import Folder
+from metafarm.run.conformance import cell_study
+from metafarm.run.generate import generate
 from metafarm.solvers import SolverSpec
-from metafarm.storage import Folder
 
 # The real command line, committing more often so that a test need not wait to interrupt it.
 MAIN = (

@@ -2,12 +2,14 @@ import numpy as np
 
 from helpers import film_study
 from metafarm import load_study
+from metafarm.common.storage import Folder
 from metafarm.dataset import Row, open_writer
 from metafarm.dataset.schema import Header
 from metafarm.solvers import SolverSpec
-from metafarm.storage import Folder
-from metafarm_training.recipe import Recipe, load_recipe
-from metafarm_training.training import in_process, open_examples, train_on
+from metafarm_training.data.examples import open_examples
+from metafarm_training.fitting.placement import in_process
+from metafarm_training.fitting.train import train_on
+from metafarm_training.recipes.recipe import Recipe, load_recipe
 
 
 def train_here(datasets, out, recipe="quick", effort=1, **options):

@@ -8,13 +8,13 @@ import numpy as np
 import uvicorn
 
 from metafarm import load_study
+from metafarm.common.storage import Folder
 from metafarm.dataset import Row, open_writer
 from metafarm.dataset.schema import Header
 from metafarm.server import create_app
 from metafarm.solvers import SolverSpec
-from metafarm.storage import Folder
 from metafarm.study.sampling import sample
-from metafarm_training.recipe import Recipe
+from metafarm_training.recipes.recipe import Recipe
 
 WAVELENGTHS = np.linspace(500, 700, 21)
 MARKUP = '<img src=x onerror="document.title=1"> =cmd|calc'

@@ -5,7 +5,7 @@ from ray.cluster_utils import Cluster
 
 from helpers import free_port
 from metafarm.fleet.cluster import environment, private_environment
-from metafarm.solvers.meep.install import home
+from metafarm.solvers.fdtd.meep.install import home
 
 S3_SETTINGS = {
     "AWS_ACCESS_KEY_ID": "test",

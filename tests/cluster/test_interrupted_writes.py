@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
-from metafarm.locks import exclusive
-from metafarm.storage import Folder
+from metafarm.common.locks import exclusive
+from metafarm.common.storage import Folder
 
 # Rewrites two files in a loop, interrupts itself at a random moment, and prints what they hold.
 WRITER = """
 import itertools, json, os, random, signal, sys, threading
-from metafarm.storage import Folder, as_json
+from metafarm.common.storage import Folder, as_json
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 folder, names, found = Folder.at(sys.argv[1]), ["device.json", "trials.json"], []

@@ -22,7 +22,7 @@ from helpers import (
 )
 from learning import train_here
 from metafarm import load_model, open_dataset
-from metafarm.storage import Folder
+from metafarm.common.storage import Folder
 
 POINTS = np.linspace(0, 800, 41)[:, None]
 

@@ -53,7 +53,8 @@ def test_a_bad_study_is_refused_before_ray_is_even_imported(tmp_path, command):
 
 def test_the_engine_and_the_training_loop_do_not_need_ray():
     check = (
-        "import sys; sys.modules['ray'] = None; import metafarm.solvers.yee, metafarm_training.fit"
+        "import sys; sys.modules['ray'] = None; "
+        "import metafarm.solvers.fdtd.yee, metafarm_training.fitting.loop"
     )
     subprocess.run([sys.executable, "-c", check], check=True)
 

@@ -10,11 +10,11 @@ import stand_ins
 
 from helpers import committed, make_dataset, patterned, rectangle, rows, scripted_study
 from metafarm import load_study, open_dataset, solve, summarise
+from metafarm.common.errors import DatasetError
+from metafarm.common.storage import Folder
 from metafarm.dataset import open_writer
-from metafarm.errors import DatasetError
-from metafarm.generate import generate
+from metafarm.run.generate import generate
 from metafarm.solvers import SolverSpec
-from metafarm.storage import Folder
 from metafarm.study.sampling import grid
 
 
@@ -100,7 +100,7 @@ def test_a_corrupt_shard_is_named_and_made_again(tmp_path, damage, caplog):
 
 
 def test_a_second_writer_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("metafarm.locks.WAIT_SECONDS", 0)
+    monkeypatch.setattr("metafarm.common.locks.WAIT_SECONDS", 0)
     make_dataset(scripted_study(), cues(1), tmp_path)
     with (
         open_writer(Folder.at(tmp_path), open_dataset(tmp_path).header),

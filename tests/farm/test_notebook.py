@@ -11,8 +11,8 @@ import pytest
 
 import metafarm
 from helpers import wait_for
-from metafarm.errors import SetupError
-from metafarm.solvers.meep import install
+from metafarm.common.errors import SetupError
+from metafarm.solvers.fdtd.meep import install
 
 
 def in_a_cell(function):

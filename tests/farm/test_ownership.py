@@ -11,10 +11,10 @@ import pytest
 from matplotlib.figure import Figure
 
 from helpers import make_dataset, scripted_study
-from metafarm.errors import DatasetError, ForeignFile
-from metafarm.ownership import KEYS
+from metafarm.common.errors import DatasetError, ForeignFile
+from metafarm.common.ownership import KEYS
+from metafarm.common.storage import Folder
 from metafarm.plots import png
-from metafarm.storage import Folder
 
 TESTS = Path(__file__).parents[1]
 RELEASED = TESTS / "released" / "4ec2253"

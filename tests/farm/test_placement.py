@@ -8,15 +8,15 @@ import pytest
 
 import metafarm
 from helpers import film_study, living, make_dataset, named, rows, scripted_study
-from metafarm import load_study, local
-from metafarm.errors import InputError
-from metafarm.generate import generate
-from metafarm.helper_process import Helper
-from metafarm.jobs import Job
-from metafarm.local import Local
-from metafarm.placement import Automatic
+from metafarm import load_study
+from metafarm.common.errors import InputError
+from metafarm.common.storage import Folder
+from metafarm.jobs import Job, local
+from metafarm.jobs.helper_process import Helper
+from metafarm.jobs.local import Local
+from metafarm.run.generate import generate
+from metafarm.run.placement import Automatic
 from metafarm.solvers import SolverSpec
-from metafarm.storage import Folder
 from metafarm.study.sampling import sample
 
 PILLAR = load_study("pillar")

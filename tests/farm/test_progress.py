@@ -8,15 +8,15 @@ import time
 from jupyter_client import KernelManager
 
 from helpers import film_study, wait_for
-from metafarm import progress
-from metafarm.progress import progress_bar
+from metafarm.common import progress
+from metafarm.common.progress import progress_bar
 
 # Each structure waits until the line has been drawn a few times, so the cell need not be slow.
 CELL = """
-import json, time, metafarm, metafarm.local, metafarm.progress
-metafarm.progress.FIRST_SECONDS = metafarm.progress.REDRAW_SECONDS = 0.01
-attempt = metafarm.local.attempt
-metafarm.local.attempt = lambda *job: time.sleep(0.3) or attempt(*job)
+import json, time, metafarm, metafarm.jobs.local, metafarm.common.progress
+metafarm.common.progress.FIRST_SECONDS = metafarm.common.progress.REDRAW_SECONDS = 0.01
+attempt = metafarm.jobs.local.attempt
+metafarm.jobs.local.attempt = lambda *job: time.sleep(0.3) or attempt(*job)
 found = metafarm.solve(json.loads({study!r}), dict(a=[60, 70, 80], b=60), workers=1)
 print(dict(found.sizes))
 """

@@ -13,7 +13,7 @@ import tmm
 import metafarm
 from helpers import film_study, scripted_study
 from metafarm import jobs
-from metafarm.errors import InputError, SolverError
+from metafarm.common.errors import InputError, SolverError
 from metafarm.response import Response
 
 FILM = film_study() | {"constraints": ["a + b < 400"]}
@@ -92,10 +92,10 @@ def test_bad_points_are_refused(at, message):
 SCRIPT = """
 import json, sys
 import psutil
-import metafarm, metafarm.local, metafarm.placement
+import metafarm, metafarm.jobs.local, metafarm.run.placement
 print("began")
-metafarm.placement.usable_cores = lambda: 2
-metafarm.local.HELPER_SECONDS = 1e-6
+metafarm.run.placement.usable_cores = lambda: 2
+metafarm.jobs.local.HELPER_SECONDS = 1e-6
 found = metafarm.solve(json.loads(sys.argv[1]), {"a": [60, 70, 80], "b": 60}, accuracy="draft")
 print(found.status.values.tolist(), {"ray", "torch"} & sys.modules.keys())
 """

@@ -5,8 +5,7 @@ import pytest
 from PIL import Image
 
 from metafarm import load_study, solve
-from metafarm.errors import InputError, MetafarmError, StudyError
-from metafarm.study.constraints import feasible
+from metafarm.common.errors import InputError, MetafarmError, StudyError
 from metafarm.study.sampling import grid, sample
 from metafarm.study.space import Space
 from metafarm.study.spec import Parameter
@@ -68,7 +67,7 @@ def test_many_points_are_judged_as_each_one_alone(constraint):
     points = np.random.default_rng(0).random((300, 2)).round(2)
     expected = [space.broken_constraint(point) is None for point in points]
     assert 0 < sum(expected) < 300
-    assert feasible(space, points).tolist() == expected
+    assert space.feasible(points).tolist() == expected
 
 
 def test_a_constraint_that_cannot_be_evaluated_is_explained():

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from metafarm.errors import InputError
-from metafarm.points import points_in_parts, read_points
+from metafarm.common.errors import InputError
+from metafarm.dataset.points import points_in_parts, read_points
+from metafarm.objectives.targets import read_target
 from metafarm.study.masks import read_mask
 from metafarm.study.materials import permittivity
 from metafarm.study.spec import MaterialSpec
-from metafarm.targets import read_target
 
 FILM = 2.05 + 0.008j  # at 700 nm, which is 1.7712 eV, 428.27 THz and 14,285.7 per cm
 EPS = "4.202436{0}0.0328"

@@ -11,8 +11,8 @@ from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
 from helpers import scripted_study
 from metafarm import load_study
+from metafarm.common.errors import SetupError
 from metafarm.dataset import Failure, Row
-from metafarm.errors import SetupError
 from metafarm.fleet import Fleet, connect
 from metafarm.fleet.cluster import environment, live_nodes, possible_nodes
 from metafarm.jobs import Job

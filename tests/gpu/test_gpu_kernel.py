@@ -16,15 +16,15 @@ import pytest
 
 from helpers import patterned, rectangle, scene_of
 from metafarm import Cut, load_study
-from metafarm.conformance import CASES, SCALE
-from metafarm.errors import SetupError
+from metafarm.common.errors import SetupError
 from metafarm.jobs import Job, in_process
+from metafarm.run.conformance import CASES, SCALE
 from metafarm.solvers import GpuSolver, SolverSpec
-from metafarm.solvers.grid.run import Run
-from metafarm.solvers.grid.sources import Source
+from metafarm.solvers.fdtd.grid.run import Run
+from metafarm.solvers.fdtd.grid.sources import Source
+from metafarm.solvers.fdtd.yee.equations import MU
+from metafarm.solvers.fdtd.yee.gpu import find_gpu
 from metafarm.solvers.settings import Settings
-from metafarm.solvers.yee.equations import MU
-from metafarm.solvers.yee.gpu import find_gpu
 
 pytestmark = pytest.mark.skipif(
     not find_spec("numba_cuda") and "CI" not in os.environ, reason="numba-cuda is not installed"
@@ -34,7 +34,7 @@ COARSE = SolverSpec("yee", Settings(accuracy="draft", step=70, time_stepping=Tru
 # Device functions ask the GPU what to compile for, so an H100's answer is given in its place.
 COMPILE = """
 import sys, types
-from metafarm.solvers.yee.gpu import image, kernel, target
+from metafarm.solvers.fdtd.yee.gpu import image, kernel, target
 from numba.cuda import dispatcher
 dispatcher.get_current_device = lambda: types.SimpleNamespace(compute_capability=(9, 0))
 for kind in (image.Kind(oblique=False, huge=False), image.Kind(oblique=True, huge=True)):
@@ -45,7 +45,7 @@ assert "ray" not in sys.modules
 
 def part(name):
     """Imported late, since numba-cuda decides on import whether it simulates."""
-    return import_module(f"metafarm.solvers.yee.gpu.{name}")
+    return import_module(f"metafarm.solvers.fdtd.yee.gpu.{name}")
 
 
 @pytest.fixture(scope="module", autouse=True)

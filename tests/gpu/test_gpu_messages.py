@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from metafarm import doctor
-from metafarm.errors import SetupError
-from metafarm.solvers.yee import gpu
+from metafarm.common.errors import SetupError
+from metafarm.run import doctor
+from metafarm.solvers.fdtd.yee import gpu
 
 
 def message_after(error, monkeypatch):

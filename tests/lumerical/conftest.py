@@ -4,7 +4,7 @@ import pytest
 
 from lumerical.standin import Installation
 from metafarm.solvers import SolverSpec
-from metafarm.solvers.lumerical.session import load_package
+from metafarm.solvers.fdtd.lumerical.session import load_package
 
 
 @pytest.fixture

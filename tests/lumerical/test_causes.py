@@ -3,8 +3,8 @@
 import pytest
 
 from lumerical.scenes import film
-from metafarm.errors import LicenceBusy, SetupError
-from metafarm.solvers.lumerical import LumericalSolver, session
+from metafarm.common.errors import LicenceBusy, SetupError
+from metafarm.solvers.fdtd.lumerical import LumericalSolver, session
 
 EXPIRED = "FlexNet: Feature has expired. Feature: lumerical_solve"
 

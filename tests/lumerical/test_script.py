@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import metafarm
 from lumerical.waves import given_orders
 from metafarm.cli import app
-from metafarm.errors import InputError
+from metafarm.common.errors import InputError
 
 AWKWARD = 'gold\\"); system("ls"); # é'
 TOKEN = r'"(?:[^"\\\n]|\\["\\])*"|\[[^]]*]|[-+.\de]+(?=[,)])|\w+|[(),;]'

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 
 from metafarm import open_dataset
-from metafarm.storage import Folder
-from metafarm_training.data import load_examples
-from metafarm_training.training import in_process, train_on
+from metafarm.common.storage import Folder
+from metafarm_training.data.examples import load_examples
+from metafarm_training.fitting.placement import in_process
+from metafarm_training.fitting.train import train_on
 from served_data import MARKUP, RECIPE, fins, post_outputs, posts, serving, write
 
 

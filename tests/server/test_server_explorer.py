@@ -11,12 +11,13 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from metafarm import load_model, open_dataset
+from metafarm.common.storage import Folder
 from metafarm.dataset.schema import PROGRESS
-from metafarm.generate import Progress
-from metafarm.storage import Folder
-from metafarm_training.active.rounds import Record
-from metafarm_training.data import load_examples
-from metafarm_training.training import in_process, train_on
+from metafarm.run.generate import Progress
+from metafarm_training.campaign.rounds import Record
+from metafarm_training.data.examples import load_examples
+from metafarm_training.fitting.placement import in_process
+from metafarm_training.fitting.train import train_on
 from served_data import MARKUP, RECIPE, TOKEN, post_outputs, posts, serving, write
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")

@@ -8,15 +8,17 @@ import numpy as np
 import pytest
 
 from metafarm import MetafarmError, load_model, open_dataset, train
+from metafarm.common.storage import Folder
+from metafarm.dataset.points import read_points
 from metafarm.dataset.reader import CorruptShard
 from metafarm.dataset.remote import Served
-from metafarm.points import read_points
-from metafarm.storage import Folder
-from metafarm_training.batches import Batches
-from metafarm_training.fit import fit
-from metafarm_training.models import Network
-from metafarm_training.training import in_process, open_examples, plan_task, train_on
-from metafarm_training.worker import Worker
+from metafarm_training.data.examples import open_examples
+from metafarm_training.fitting.batches import Batches
+from metafarm_training.fitting.loop import fit
+from metafarm_training.fitting.placement import in_process
+from metafarm_training.fitting.process import TrainingProcess
+from metafarm_training.fitting.train import plan_task, train_on
+from metafarm_training.networks import Network
 from served_data import RECIPE, TOKEN, fin_outputs, serving, write
 
 POINTS = np.array([[100.0, 250.0], [300.0, 120.0]])
@@ -86,7 +88,7 @@ def test_each_worker_fetches_only_its_share(watched, root, study, monkeypatch, t
     seen = []
     for rank in range(2):
         monkeypatch.setenv("METAFARM_CACHE", str(tmp_path / str(rank)))  # a machine each
-        batches = Batches(examples, len(examples), 1e9, Worker(rank, 2), 0)
+        batches = Batches(examples, len(examples), 1e9, TrainingProcess(rank, 2), 0)
         network = Network(None, study, 1)
         batch = batches.take(network, len(examples), 0, 0, 0)
         points = (batch.inputs * network.half_range + network.center).numpy()
@@ -109,7 +111,7 @@ def test_all_workers_stop_if_one_cannot_fetch_its_share(root, tmp_path):
             return list(offered)
 
         with pytest.raises(MetafarmError, match=f"{last} is corrupt"):
-            fit(task, Worker(rank, 2, gather=gather))
+            fit(task, TrainingProcess(rank, 2, gather=gather))
 
     with serving(tmp_path) as url:
         task = plan_task(open_examples(f"{url}/api/datasets/fins"), RECIPE, 0)
@@ -124,9 +126,9 @@ def test_training_from_a_url_resumes_from_a_checkpoint(address, optimizer):
     stages = (RECIPE.stages[0].model_copy(update={"optimizer": optimizer}),)
     recipe = RECIPE.model_copy(update={"checkpoint_seconds": 0, "stages": stages})
     task, saved = plan_task(open_examples(f"{address}/api/datasets/fins"), recipe, 0), []
-    whole = fit(task, Worker(save=saved.append))
+    whole = fit(task, TrainingProcess(save=saved.append))
 
-    resumed = fit(task, Worker(resume=saved[199], save=saved.append))
+    resumed = fit(task, TrainingProcess(resume=saved[199], save=saved.append))
 
     assert len(saved) == 250 + 50
     assert resumed.weights == whole.weights

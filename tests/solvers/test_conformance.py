@@ -9,8 +9,8 @@ import pytest
 
 from helpers import patterned, rectangle, scene_of
 from metafarm import circular, load_study
-from metafarm.conformance import CASES, SCALE, cell_study
 from metafarm.response import grazing
+from metafarm.run.conformance import CASES, SCALE, cell_study
 
 BOTH = pytest.mark.parametrize("name", ["yee", "meep"])
 METAGRATING = Path(__file__).parents[3] / "shared" / "reference" / "metagrating_device1.csv"

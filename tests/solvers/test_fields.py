@@ -6,11 +6,11 @@ from scipy.ndimage import gaussian_filter
 
 from helpers import patterned, rectangle, scene_of
 from metafarm import Cut, field_maps
-from metafarm.conformance import cell_study
-from metafarm.solvers.grid.run import Run
+from metafarm.run.conformance import cell_study
+from metafarm.solvers.fdtd.grid.run import Run
+from metafarm.solvers.fdtd.yee import YeeSolver, cpu, kernel
+from metafarm.solvers.fdtd.yee.cpu import YeeStepper
 from metafarm.solvers.settings import Settings
-from metafarm.solvers.yee import YeeSolver, cpu, kernel
-from metafarm.solvers.yee.engine import YeeStepper
 
 BOTH = pytest.mark.parametrize("name", ["yee", "meep"])
 DIAMETERS = np.array([[150, 240, 190], [220, 130, 200]])

@@ -6,7 +6,7 @@ import pytest
 
 from helpers import patterned, rectangle, scene_of
 from metafarm import load_study
-from metafarm.conformance import cell_study
+from metafarm.run.conformance import cell_study
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import Settings
 

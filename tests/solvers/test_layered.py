@@ -9,7 +9,7 @@ from random_draws import as_study, permittivities
 from reference_modal import converged_answer, grating_answer, stack_answer
 
 import metafarm
-from metafarm.resonances import find_resonances
+from metafarm.response.resonances import find_resonances
 from metafarm.solvers import layered
 from metafarm.solvers.layered import refinement
 from metafarm.solvers.settings import Settings

@@ -7,11 +7,11 @@ import pytest
 
 from helpers import living, named, patterned, rectangle, scene_of, wait_for
 from metafarm import setup_meep
-from metafarm.conformance import CASES, cell_study
-from metafarm.errors import SetupError, SolverCrash
-from metafarm.solvers.grid.run import Run
-from metafarm.solvers.meep import MeepSolver
-from metafarm.solvers.meep.install import find_meep
+from metafarm.common.errors import SetupError, SolverCrash
+from metafarm.run.conformance import CASES, cell_study
+from metafarm.solvers.fdtd.grid.run import Run
+from metafarm.solvers.fdtd.meep import MeepSolver
+from metafarm.solvers.fdtd.meep.install import find_meep
 from metafarm.solvers.settings import Settings
 
 

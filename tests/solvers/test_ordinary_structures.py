@@ -14,10 +14,11 @@ import yaml
 import metafarm
 from helpers import make_dataset, patterned, rectangle, scene_of
 from metafarm import Cut, load_study
-from metafarm.conformance import cell_study
-from metafarm.errors import MetafarmError
-from metafarm.resonances import find_resonances
-from metafarm.solvers import bands, layered
+from metafarm.common.errors import MetafarmError
+from metafarm.response.resonances import find_resonances
+from metafarm.run.conformance import cell_study
+from metafarm.solvers import layered
+from metafarm.solvers.fdtd import bands
 from metafarm.solvers.settings import Settings
 
 CASES = Path(__file__).parent / "cases"

@@ -5,10 +5,10 @@ import pytest
 import tmm
 
 from helpers import patterned, scene_of
-from metafarm.conformance import cell_study, transfer_matrix_error
 from metafarm.response import scatter
-from metafarm.solvers.grid.ringdown import fourier_weights
-from metafarm.solvers.grid.run import Run
+from metafarm.run.conformance import cell_study, transfer_matrix_error
+from metafarm.solvers.fdtd.grid.ringdown import fourier_weights
+from metafarm.solvers.fdtd.grid.run import Run
 
 
 def test_the_sum_over_all_time_is_found_from_its_start():

@@ -10,10 +10,10 @@ from PIL import Image
 from helpers import patterned, rectangle, scene_of
 from metafarm import load_study
 from metafarm.scene.symmetry import find_mirror
-from metafarm.solvers.grid.mesh import Axis
-from metafarm.solvers.grid.raster import coverage
+from metafarm.solvers.fdtd.grid.mesh import Axis
+from metafarm.solvers.fdtd.grid.raster import coverage
 from metafarm.study.sampling import sample
-from metafarm.study.twins import find_twins
+from metafarm.study.symmetric_copies import find_twins
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 places, sizes = st.floats(-500, 500), st.floats(20, 270)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from metafarm import load_study
-from metafarm.errors import StudyError
+from metafarm.common.errors import StudyError
 from metafarm.study import Study, built_in_studies
 
 GOOD = """\

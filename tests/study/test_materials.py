@@ -4,8 +4,8 @@ from refractiveindex import RefractiveIndexMaterial
 
 from helpers import saved
 from metafarm import load_study
-from metafarm.conformance import cell_study
-from metafarm.errors import StudyError
+from metafarm.common.errors import StudyError
+from metafarm.run.conformance import cell_study
 from metafarm.study.loading import at_wavelengths
 
 

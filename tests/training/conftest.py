@@ -24,10 +24,11 @@ def no_ray(monkeypatch):
     from contextlib import nullcontext
 
     from metafarm import jobs
-    from metafarm_training import training
+    from metafarm_training.fitting import placement
 
     monkeypatch.setattr("metafarm.fleet.Fleet", lambda **_: jobs.in_process)
     monkeypatch.setattr("metafarm.fleet.connect", lambda *_, **__: nullcontext())
     monkeypatch.setattr(
-        "metafarm_training.distributed.training_group", lambda *_: nullcontext(training.in_process)
+        "metafarm_training.fitting.distributed.training_group",
+        lambda *_: nullcontext(placement.in_process),
     )

@@ -7,18 +7,17 @@ import pytest
 
 from helpers import film_study, patterned, rectangle, scripted_study
 from metafarm import load_model, load_study, open_dataset
-from metafarm.errors import InputError
-from metafarm.generate import find_rows
+from metafarm.common.errors import InputError
+from metafarm.common.storage import Folder
+from metafarm.formats.campaign import Record
 from metafarm.jobs import in_process as simulate_here
-from metafarm.storage import Folder
-from metafarm.study.sampling import grid, sample
-from metafarm.study.twins import find_twins
-from metafarm_training.active.acquisition import Chooser, doubt_at
-from metafarm_training.active.campaign import Options, copy_rows, make_plan
-from metafarm_training.active.record import Record
-from metafarm_training.active.rounds import run_round
-from metafarm_training.report.page import compare_curves
-from metafarm_training.training import in_process
+from metafarm.study.sampling import find_rows, grid, sample
+from metafarm.study.symmetric_copies import find_twins
+from metafarm_training.campaign.acquisition import Chooser, doubt_at
+from metafarm_training.campaign.campaign import Options, copy_rows, make_plan
+from metafarm_training.campaign.report import compare_curves
+from metafarm_training.campaign.rounds import run_round
+from metafarm_training.fitting.placement import in_process
 
 FILM = load_study(film_study())
 TRIED = sample(FILM.space, 32)

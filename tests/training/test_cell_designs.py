@@ -8,9 +8,9 @@ import pytest
 import metafarm
 from helpers import film_study
 from metafarm import load_study, solve
-from metafarm.errors import InputError
-from metafarm.targets import read_target
-from metafarm_training.design.objectives import Broadband
+from metafarm.common.errors import InputError
+from metafarm.objectives.spectra import Broadband
+from metafarm.objectives.targets import read_target
 
 pytestmark = pytest.mark.usefixtures("no_ray")
 FILM = load_study(film_study())  # 900 to 1,300 nm, in steps of 50

@@ -8,15 +8,17 @@ import torch
 
 import metafarm
 from metafarm import circular, load_study, solve
-from metafarm.errors import InputError
-from metafarm.points import read_points
-from metafarm.storage import Folder
+from metafarm.common.errors import InputError
+from metafarm.common.storage import Folder
+from metafarm.dataset.points import read_points
 from metafarm.study.sampling import sample
-from metafarm_training.devices.descent import predicted
-from metafarm_training.inverse import Inverse
-from metafarm_training.recipe import load_recipe
-from metafarm_training.responses import Response
-from metafarm_training.training import in_process, open_examples, train_on
+from metafarm_training.data.examples import open_examples
+from metafarm_training.design.arrays.descent import predicted
+from metafarm_training.fitting.placement import in_process
+from metafarm_training.fitting.train import train_on
+from metafarm_training.models.inverse import Inverse
+from metafarm_training.networks.inverse_inputs import InverseInputs
+from metafarm_training.recipes.recipe import load_recipe
 
 pytestmark = pytest.mark.usefixtures("no_ray")
 
@@ -138,7 +140,7 @@ def test_the_dual_band_cell_turns_each_phase_with_its_own_slots(model_of):
     assert (abs(t) > 0.42).all()
     model = model_of("dual-band")
     values = torch.tensor(model.evaluate(np.array([[0, 90], [30, 90], [0, 135.0]]))[0])
-    phases = Response(phases=("t_rl",), at=(8.6, 13.6)).read(model.study, values)[:, 0].numpy()
+    phases = InverseInputs(phases=("t_rl",), at=(8.6, 13.6)).read(model.study, values)[:, 0].numpy()
     turns = np.angle(np.exp(1j * (phases - np.angle(t))), deg=True)
     assert turns[0] == pytest.approx([0, 0], abs=1.5)
     assert abs(turns[1:]).ravel() == pytest.approx([60, 0, 0, 90], abs=25)
@@ -156,7 +158,9 @@ def test_two_pictures_come_from_the_wanted_phases_alone(gallery, tmp_path):
 def test_inverse_models_propose_only_what_can_be_built(gallery, tmp_path):
     examples = open_examples(gallery / "pillar" / "dataset").take(slice(40))
     tandem = load_recipe("nanofin", examples.study).scaled(0.002)
-    tandem = tandem.model_copy(update={"inverse": Response(phases=("t_xx", "t_yy"), at=(1300,))})
+    tandem = tandem.model_copy(
+        update={"inverse": InverseInputs(phases=("t_xx", "t_yy"), at=(1300,))}
+    )
     model = train_on(examples, Folder.at(tmp_path / "model"), tandem, 0, in_process)
     wanted = np.random.default_rng(0).uniform(-np.pi, np.pi, (200, 2, 1))
     examples.study.space.check(model.propose(wanted), "")
@@ -176,7 +180,7 @@ def test_a_search_reads_angles_across_their_wrap(model_of):
     from dataclasses import replace
 
     surrogate = model_of("dual-band")
-    recipe = surrogate.recipe.model_copy(update={"inverse": Response(phases=("t_rl",))})
+    recipe = surrogate.recipe.model_copy(update={"inverse": InverseInputs(phases=("t_rl",))})
     model, truth = (
         replace(surrogate, recipe=recipe).as_kind(Inverse),
         np.array([[179.9, 0.1], [40, 77]]),

@@ -16,11 +16,11 @@ from PIL import Image
 import metafarm
 from helpers import run
 from metafarm.cli import app
-from metafarm.errors import SetupError
-from metafarm_training.active.record import Record
-from metafarm_training.active.rounds import run_round
-from metafarm_training.recipe import load_recipe
-from metafarm_training.training import in_process
+from metafarm.common.errors import SetupError
+from metafarm.formats.campaign import Record
+from metafarm_training.campaign.rounds import run_round
+from metafarm_training.fitting.placement import in_process
+from metafarm_training.recipes.recipe import load_recipe
 from served_data import serving
 
 ROOT = Path(__file__).parents[2]
@@ -107,7 +107,7 @@ def carry_out(words):
 def test_the_manual_works_from_its_first_page_to_its_last(tmp_path, monkeypatch, gallery, no_ray):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("METAFARM_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("metafarm_training.active.trials.run_campaigns", in_turn)
+    monkeypatch.setattr("metafarm_training.campaign.trials.run_campaigns", in_turn)
     shutil.copytree(gallery, "gallery")
     shutil.copytree(gallery / "nanofin" / "dataset", "runs/demo/dataset")
     for name, text in FILES.items():

@@ -1,8 +1,8 @@
 import pytest
 
 from metafarm import load_study
-from metafarm.errors import InputError
-from metafarm_training.evaluation import require_room
+from metafarm.common.errors import InputError
+from metafarm_training.evaluation.evaluate import require_room
 
 
 def test_a_test_set_that_would_take_gigabytes_is_refused_with_its_cost():

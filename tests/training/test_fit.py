@@ -13,13 +13,14 @@ import torch.distributed as dist
 
 from learning import line_outputs, line_study, train_here, write_rows
 from metafarm import load_study
-from metafarm.errors import InputError
+from metafarm.common.errors import InputError
 from metafarm.study.sampling import sample
-from metafarm_training.fit import fit, loss_of
-from metafarm_training.optimizers import REFRESH, Soap
-from metafarm_training.recipe import Recipe, ShapeLoss, Stage, built_in_recipes, load_recipe
-from metafarm_training.training import open_examples, plan_task
-from metafarm_training.worker import Worker
+from metafarm_training.data.examples import open_examples
+from metafarm_training.fitting.loop import fit, loss_of
+from metafarm_training.fitting.optimizers import REFRESH, Soap
+from metafarm_training.fitting.process import TrainingProcess
+from metafarm_training.fitting.train import plan_task
+from metafarm_training.recipes.recipe import Recipe, ShapeLoss, Stage, built_in_recipes, load_recipe
 
 SPACE = load_study(line_study()).space
 MLP = {"architecture": "mlp", "width": 16, "depth": 2, "components": 6}
@@ -112,7 +113,7 @@ def run_on_gloo(rank, folder, tasks):
     found = {}
     for name, task in tasks.items():
         sizes = []
-        worker = Worker(rank, 2, torch.device("cpu"), gather, dist.all_reduce)
+        worker = TrainingProcess(rank, 2, torch.device("cpu"), gather, dist.all_reduce)
 
         def read(*shard, worker=worker, sizes=sizes):
             sizes.append(psutil.Process().memory_info().rss)
@@ -173,11 +174,14 @@ def test_memory_stays_flat_on_ten_times_the_rows(shared):
 
 
 def test_a_streamed_epoch_sees_every_row_once(lines):
-    from metafarm_training.batches import Batches
-    from metafarm_training.models import Network
+    from metafarm_training.fitting.batches import Batches
+    from metafarm_training.networks import Network
 
     examples = open_examples(lines)
-    batches, network = Batches(examples, 50, 50_000, Worker(), 0), Network(None, examples.study, 1)
+    batches, network = (
+        Batches(examples, 50, 50_000, TrainingProcess(), 0),
+        Network(None, examples.study, 1),
+    )
     steps = range(batches.steps_per_epoch(8))
     seen = torch.cat([batches.take(network, 8, 0, 3, step).targets for step in steps])
     assert batches.steps_per_epoch(1000) > 1  # a batch is drawn from one block
@@ -196,8 +200,9 @@ SUITED = {
 
 @pytest.mark.parametrize("name", sorted(set(built_in_recipes()) - {"double-ellipse/transfer"}))
 def test_every_recipe_trains_on_its_study(name, gallery, tmp_path):
-    from metafarm.storage import Folder
-    from metafarm_training.training import in_process, train_on
+    from metafarm.common.storage import Folder
+    from metafarm_training.fitting.placement import in_process
+    from metafarm_training.fitting.train import train_on
 
     family, member = name.split("/")
     study = RECIPE_STUDIES.get(family, family) or SUITED[member]
@@ -212,8 +217,9 @@ def test_every_recipe_trains_on_its_study(name, gallery, tmp_path):
 
 
 def test_transfer_keeps_the_convolutions_and_trains_the_rest(gallery, tmp_path):
-    from metafarm.storage import Folder
-    from metafarm_training.training import in_process, train_on
+    from metafarm.common.storage import Folder
+    from metafarm_training.fitting.placement import in_process
+    from metafarm_training.fitting.train import train_on
 
     def train(study, recipe, start=None):
         examples = open_examples(gallery / study / "dataset").take(slice(6))

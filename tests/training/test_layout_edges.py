@@ -6,7 +6,7 @@ import pytest
 
 from helpers import patterned, rectangle
 from metafarm import load_study
-from metafarm_training.devices.layout import Layout
+from metafarm.devices.layout import Layout
 
 SIZES = np.array([[100.0, 120, 140], [160, 180, 200]])
 

@@ -10,12 +10,12 @@ from fastapi.testclient import TestClient
 from helpers import film_study, make_dataset, patterned, rectangle, scripted_study
 from learning import line_outputs, line_study, train_here, write_rows
 from metafarm import load_study, open_dataset, summarise
-from metafarm.errors import DatasetError
+from metafarm.common.errors import DatasetError
 from metafarm.server.app import create_app
+from metafarm.study.copy_checks import holds_at
 from metafarm.study.sampling import sample
-from metafarm.study.twin_checks import holds_at
-from metafarm.study.twins import find_twins
-from metafarm_training.data import load_examples
+from metafarm.study.symmetric_copies import find_twins
+from metafarm_training.data.examples import load_examples
 
 ONE = np.array([[1.0]])
 
@@ -125,5 +125,7 @@ def test_an_intricate_cell_is_not_searched_for_symmetries(monkeypatch):
     turns = np.exp(2j * np.pi * np.arange(5000) / 5000) * (150 + np.arange(5000) % 2)
     star = {"type": "polygon", "vertices": np.c_[turns.real, turns.imag].tolist(), "angle": "turn"}
     study = patterned(star | {"material": "pillar"}) | {"parameters": {"turn": {"values": [0, 9]}}}
-    monkeypatch.setattr("metafarm.study.twins.is_copy", lambda *_: pytest.fail("it was searched"))
+    monkeypatch.setattr(
+        "metafarm.study.symmetric_copies.is_copy", lambda *_: pytest.fail("it was searched")
+    )
     assert find_twins(load_study(study)) == []

@@ -7,15 +7,15 @@ from PIL import Image
 
 from helpers import patterned, rectangle
 from metafarm import load_study, solve
-from metafarm.errors import InputError
-from metafarm.storage import Folder
-from metafarm_training.devices.farfield import FarField
-from metafarm_training.devices.fins import turned
-from metafarm_training.devices.foci import lens_phase, measure_focus
-from metafarm_training.devices.fullwave import exit_field
-from metafarm_training.devices.images import likeness, read_target
-from metafarm_training.devices.layout import Layout, site_centers
-from metafarm_training.devices.optics import Beam, Waves
+from metafarm.common.errors import InputError
+from metafarm.common.storage import Folder
+from metafarm.devices.foci import lens_phase, measure_focus
+from metafarm.devices.full_wave import exit_field
+from metafarm.devices.layout import Layout, site_centers
+from metafarm.optics.far_field import FarField
+from metafarm.optics.images import likeness, read_target
+from metafarm.optics.propagation import Beam, Waves
+from metafarm_training.design.arrays.fins import turned
 
 
 def perfect_lens(diameter, focus, wavelength, step):

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 
 from learning import line_outputs, line_study, write_rows
-from metafarm_training.fit import fit
-from metafarm_training.recipe import load_recipe
-from metafarm_training.training import open_examples, plan_task
-from metafarm_training.worker import Worker
+from metafarm_training.data.examples import open_examples
+from metafarm_training.fitting.loop import fit
+from metafarm_training.fitting.process import TrainingProcess
+from metafarm_training.fitting.train import plan_task
+from metafarm_training.recipes.recipe import load_recipe
 
 
 def precisions():
@@ -20,7 +21,7 @@ def test_training_turns_tf32_off_and_restores_the_caller_s_settings(tmp_path):
     examples = open_examples(write_rows(tmp_path, line_study(), points, line_outputs))
     task = plan_task(examples, load_recipe("quick", examples.study).scaled(0.002), 0)
     before, seen = precisions(), []
-    fit(task, Worker(report=lambda metrics: seen.append(precisions())))
+    fit(task, TrainingProcess(report=lambda metrics: seen.append(precisions())))
     assert set(seen) == {("ieee", "ieee")}
     assert precisions() == before
     assert torch.backends.cudnn.allow_tf32  # the older spelling raises if the two were mixed

@@ -7,7 +7,7 @@ import pytest
 
 import metafarm
 from helpers import film_study
-from metafarm.solvers.yee import YeeSolver
+from metafarm.solvers.fdtd.yee import YeeSolver
 
 pytestmark = pytest.mark.usefixtures("no_ray")
 

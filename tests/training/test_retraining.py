@@ -6,9 +6,9 @@ import pytest
 import metafarm
 from helpers import film_study
 from learning import line_outputs, line_study, write_rows
-from metafarm.errors import DatasetError
-from metafarm_training import fit
-from metafarm_training.recipe import Recipe
+from metafarm.common.errors import DatasetError
+from metafarm_training.fitting import loop as fit
+from metafarm_training.recipes.recipe import Recipe
 
 POINTS = np.random.default_rng(0).uniform(50, 250, (12, 2))
 BRIEF = {"recipe": "quick", "effort": 0.02}
@@ -90,7 +90,7 @@ def test_training_without_ray_resumes_to_the_same_weights(tmp_path, monkeypatch,
 def test_a_finished_campaign_follows_its_recipe_and_its_rows(tmp_path, monkeypatch):
     reports, out = [], tmp_path / "out"
     monkeypatch.setattr(
-        "metafarm_training.active.campaign.write_report",
+        "metafarm_training.campaign.campaign.write_report",
         lambda folder: reports.append(metafarm.load_model(folder).provenance["job"]),
     )
 

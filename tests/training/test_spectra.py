@@ -17,13 +17,11 @@ from metafarm import (
     open_dataset,
     torch_dataset,
 )
-from metafarm.errors import DatasetError, InputError
-from metafarm.generate import find_rows
-from metafarm.study.sampling import grid, sample
-from metafarm_training.data import families
-from metafarm_training.encodings import top_view
-from metafarm_training.physics import passive
-from metafarm_training.training import open_examples
+from metafarm.common.errors import DatasetError, InputError
+from metafarm.study.sampling import find_rows, grid, sample
+from metafarm_training.data.examples import families, open_examples
+from metafarm_training.models.passivity import passive
+from metafarm_training.papers.pictures import top_view
 
 SPACE = load_study(line_study()).space
 

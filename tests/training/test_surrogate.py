@@ -11,10 +11,10 @@ import torch
 from helpers import film_study, make_dataset, scripted_study
 from learning import train_here
 from metafarm import load_model, load_study, open_dataset, predict
-from metafarm.errors import DatasetError, InputError
+from metafarm.common.errors import DatasetError, InputError
+from metafarm.objectives.spectra import Broadband
 from metafarm.study.sampling import sample
-from metafarm_training.design.objectives import Broadband
-from metafarm_training.design.screening import screen
+from metafarm_training.models.screening import screen
 
 SPACE = load_study(film_study()).space
 

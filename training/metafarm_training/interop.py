@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset, StackDataset
 
-from metafarm.errors import InputError
-from metafarm.exchange.exporting import export_folder
-from metafarm.storage import Location
+from metafarm.common.errors import InputError
+from metafarm.common.storage import Location
+from metafarm.dataset.exchange.exporting import export_folder
 from metafarm.study.sampling import sample
-from metafarm_training.loading import load_surrogate
-from metafarm_training.models.image import ImageCNN
-from metafarm_training.surrogate import Surrogate
-from metafarm_training.training import Datasets, open_examples
+from metafarm_training.data.examples import Datasets, open_examples
+from metafarm_training.models.loading import load_surrogate
+from metafarm_training.models.surrogate import Surrogate
+from metafarm_training.papers.image_network import ImageCNN
 
 
 def torch_dataset(datasets: Datasets) -> Dataset[dict[str, Tensor]]:

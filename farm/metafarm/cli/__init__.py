@@ -19,7 +19,7 @@ from metafarm.cli import (
     training,
 )
 from metafarm.cli.common import LogHandler, app, console
-from metafarm.errors import MetafarmError
+from metafarm.common.errors import MetafarmError
 
 __all__ = [
     "app",

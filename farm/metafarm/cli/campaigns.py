@@ -21,8 +21,8 @@ from metafarm.cli.common import (
     app,
     print_figures,
 )
-from metafarm.helper_process import start_early
-from metafarm.progress import progress_bar
+from metafarm.common.progress import progress_bar
+from metafarm.jobs.helper_process import start_early
 
 
 @app.command()

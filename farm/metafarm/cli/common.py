@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from metafarm.progress import above_the_bar
-from metafarm.progress import duration as duration
+from metafarm.common.progress import above_the_bar
+from metafarm.common.progress import duration as duration
 
 app = typer.Typer(
     help="Metasurface datasets, surrogates and designs.",

@@ -7,7 +7,7 @@ import typer
 
 import metafarm
 from metafarm.cli.common import OutOption, app, parse_values, print_table
-from metafarm.errors import InputError
+from metafarm.common.errors import InputError
 
 
 @app.command()

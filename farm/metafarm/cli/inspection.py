@@ -16,7 +16,7 @@ from metafarm.cli.common import (
     parse_values,
     print_table,
 )
-from metafarm.errors import DatasetError, SetupError
+from metafarm.common.errors import DatasetError, SetupError
 
 
 @app.command()
@@ -53,7 +53,7 @@ def show(
 def info(dataset: str) -> None:
     """Show a dataset's or a campaign's progress, failures and cost, also while it runs."""
     from metafarm.dataset.remote import is_url
-    from metafarm.summary import datasets_in
+    from metafarm.run.summary import datasets_in
 
     corrupt = []
     for folder in [dataset] if is_url(dataset) else datasets_in(dataset):
@@ -102,7 +102,7 @@ def doctor(
     accuracy: AccuracyOption = "standard",
 ) -> None:
     """Say which solvers, GPUs and storage work, and how to mend the others."""
-    from metafarm.doctor import conform
+    from metafarm.run.doctor import conform
 
     findings = (
         conform(conformance, accuracy) if conformance else metafarm.diagnose(storage or ["."])

@@ -8,10 +8,10 @@ import typer
 
 import metafarm
 from metafarm.cli.common import Accuracy, AccuracyOption, StudyArgument, app
-from metafarm.errors import InputError
+from metafarm.common.errors import InputError
 
 if TYPE_CHECKING:
-    from metafarm.simulation import StudySource
+    from metafarm.study.loading import StudySource
 
 
 def lumerical_script(
@@ -26,9 +26,9 @@ def lumerical_script(
     A parameter that `at` leaves out takes a typical value, as in `show`. The polarisation defaults
     to the study's first.
     """
-    from metafarm.simulation import choose_solver
-    from metafarm.solvers.lumerical.export import scene_script
-    from metafarm.units import NANOMETRES
+    from metafarm.common.units import NANOMETRES
+    from metafarm.run.simulate import choose_solver
+    from metafarm.solvers.fdtd.lumerical.export import scene_script
 
     if polarization not in (None, "x", "y"):
         raise InputError(f"There is no polarisation {polarization!r}. Use x or y.")

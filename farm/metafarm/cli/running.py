@@ -20,9 +20,9 @@ from metafarm.cli.common import (
     duration,
     print_table,
 )
-from metafarm.errors import SolverError
-from metafarm.helper_process import start_early
-from metafarm.progress import progress_bar
+from metafarm.common.errors import SolverError
+from metafarm.common.progress import progress_bar
+from metafarm.jobs.helper_process import start_early
 
 setup = typer.Typer(help="Install a solver.", no_args_is_help=True)
 app.add_typer(setup, name="setup")

@@ -19,7 +19,7 @@ from metafarm.cli.common import (
     print_figures,
     print_table,
 )
-from metafarm.progress import progress_bar
+from metafarm.common.progress import progress_bar
 
 DatasetsArgument = Annotated[list[str], typer.Argument(help="Of one study, solver and accuracy.")]
 TrainersOption = Annotated[int, typer.Option(min=1, help="Each takes a GPU if there are enough.")]

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xarray as xr
 
-from metafarm.arrays import Real
-from metafarm.dataset.reader import Dataset
-from metafarm.dataset.schema import CONVENTIONS, matrix, points_of
-from metafarm.errors import InputError
+from metafarm.common.arrays import Real
+from metafarm.common.errors import InputError
+from metafarm.dataset.schema import CONVENTIONS, Header, matrix, points_of
 from metafarm.solvers import SolverSpec
 from metafarm.study import Study
 from metafarm.study.dimensions import dimension_of
@@ -19,13 +19,13 @@ SITES = ("site_y", "site_x")
 _FACTS = {"id": {}, "status": {}, "energy_error": {"units": "1"}, "cpu_seconds": {"units": "s"}}
 
 
-def to_xarray(dataset: Dataset) -> xr.Dataset:
-    """Read a whole dataset into memory, with its rows along the dimension `point`."""
-    table, study = dataset.table(), dataset.study
+def to_xarray(header: Header, table: pa.Table) -> xr.Dataset:
+    """Label the rows of a dataset, which lie along the dimension `point`."""
+    study = header.study
     facts = {name: table[name].to_numpy() for name in _FACTS}
     outputs = {name: matrix(table[name]) for name in study.outputs}
     points = points_of(study.space, table)
-    return labelled(study, dataset.header.solver, points, outputs, facts)
+    return labelled(study, header.solver, points, outputs, facts)
 
 
 def labelled(

@@ -13,7 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from metafarm.arrays import Complex, Real
+from metafarm.common.arrays import Complex, Real
+from metafarm.common.errors import DatasetError, InputError
+from metafarm.common.storage import Folder, Location
 from metafarm.dataset.remote import Served, is_url
 from metafarm.dataset.schema import (
     FAILURES,
@@ -24,8 +26,6 @@ from metafarm.dataset.schema import (
     matrix,
     points_of,
 )
-from metafarm.errors import DatasetError, InputError
-from metafarm.storage import Folder, Location
 from metafarm.study import Study
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ class Dataset:
         """Read every row into labelled arrays with units. Amplitudes such as `t_xx` are complex."""
         from metafarm.dataset.labelled import to_xarray
 
-        return to_xarray(self)
+        return to_xarray(self.header, self.table())
 
     def points(self) -> Real:
         return points_of(self.study.space, self.skim(["id", *self.study.spec.parameters]))

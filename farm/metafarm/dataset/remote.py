@@ -17,8 +17,8 @@ import pyarrow as pa
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from metafarm.errors import DatasetError
-from metafarm.storage import Folder
+from metafarm.common.errors import DatasetError
+from metafarm.common.storage import Folder
 
 TOKEN, CACHE = "METAFARM_TOKEN", "METAFARM_CACHE"
 TIMEOUT_SECONDS = 120

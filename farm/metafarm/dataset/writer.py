@@ -10,6 +10,9 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 
+from metafarm.common.errors import DatasetError
+from metafarm.common.locks import exclusive
+from metafarm.common.storage import Folder
 from metafarm.dataset.reader import SHARD, CorruptShard, Dataset
 from metafarm.dataset.schema import (
     FAILURES,
@@ -21,9 +24,6 @@ from metafarm.dataset.schema import (
     digest,
     encode,
 )
-from metafarm.errors import DatasetError
-from metafarm.locks import exclusive
-from metafarm.storage import Folder
 
 COMMIT_SECONDS = 20.0  # the most finished work that a crash can cost
 COMMIT_BYTES, COMMIT_ROWS = 64 << 20, 20_000

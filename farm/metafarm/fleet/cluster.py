@@ -16,9 +16,9 @@ import psutil
 import ray
 from ray._private import ray_constants
 
-from metafarm.errors import SetupError
-from metafarm.reaper import Reaper
-from metafarm.scratch import watched_folder
+from metafarm.common.errors import SetupError
+from metafarm.common.reaper import Reaper
+from metafarm.common.scratch import watched_folder
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import ray
 
-from metafarm.errors import LicenceBusy, SetupError, SolverCrash
+from metafarm.common.errors import LicenceBusy, SetupError, SolverCrash
+from metafarm.common.progress import duration
 from metafarm.fleet.cluster import connect, live_nodes, possible_nodes, root_cause, spare_gpus
 from metafarm.fleet.members import Member, Task, licence_seats, start_actor
 from metafarm.fleet.worker import NoGpu
 from metafarm.jobs import BATCH_SECONDS, LARGE_SECONDS, Job, Record, Records, at_once, typical_scene
-from metafarm.progress import duration
 from metafarm.solvers import SolverSpec, gpus_allowed
 from metafarm.study import Study
 
@@ -91,7 +91,7 @@ class _Dispatcher:
         worth = estimate.seconds > BATCH_SECONDS and seconds > GPU_WORTH_SECONDS
         self.use_gpus = worth and solver.can_use_gpu and gpus_allowed()
         if self.use_gpus and solver.name == "yee":
-            from metafarm.solvers.yee.engine import is_layered
+            from metafarm.solvers.fdtd.yee.cpu_solver import is_layered
 
             # Flat stacks and gratings are solved in the frequency domain, which uses no GPU.
             self.use_gpus = not is_layered(typical_scene(study), solver.settings)

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from metafarm.errors import InputError
+from metafarm.common.errors import InputError
 from metafarm.fleet.worker import Worker
 from metafarm.jobs import Job
 

@@ -2,7 +2,7 @@
 
 import ray
 
-from metafarm.errors import MetafarmError, SetupError
+from metafarm.common.errors import MetafarmError, SetupError
 from metafarm.jobs import Job, Record, run_job, typical_scene
 from metafarm.solvers import SolverSpec
 from metafarm.study import Study

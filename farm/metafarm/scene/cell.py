@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from metafarm.arrays import Integers, Pair, Real
+from metafarm.common.arrays import Integers, Pair, Real
 from metafarm.scene.medium import Medium
 from metafarm.scene.outlines import is_strip, width
 from metafarm.scene.regions import Region, moved

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from metafarm.arrays import Complex, Flags, Real
+from metafarm.common.arrays import Complex, Flags, Real
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-from metafarm.arrays import Pair, Real
+from metafarm.common.arrays import Pair, Real
 from metafarm.scene.regions import moved
 
 

@@ -7,7 +7,7 @@ passive and has ε∞ ≥ 1.
 import numpy as np
 from scipy.optimize import least_squares, nnls
 
-from metafarm.arrays import Complex, Real
+from metafarm.common.arrays import Complex, Real
 from metafarm.scene.medium import Medium, Pole, lorentzian
 
 GOAL = 2e-3  # another pole costs about a quarter of the run time, so stop here

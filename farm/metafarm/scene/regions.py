@@ -9,8 +9,8 @@ import numpy as np
 import shapely
 from shapely import Geometry
 
-from metafarm.arrays import Pair, Real
-from metafarm.errors import StudyError
+from metafarm.common.arrays import Pair, Real
+from metafarm.common.errors import StudyError
 from metafarm.scene.medium import Medium
 
 MAX_COPIES = 100  # cells that one shape may reach into

@@ -12,8 +12,8 @@ from pydantic import (
 )
 from shapely import Geometry
 
-from metafarm.arrays import Flags, Pair, Real
-from metafarm.strict import Spec
+from metafarm.common.arrays import Flags, Pair, Real
+from metafarm.common.strict import Spec
 
 Size = tuple[NonNegativeFloat, NonNegativeFloat]
 CORNERS = 96  # of a circle: a multiple of 8 keeps its mirrors, and the radius is within 0.04%

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from metafarm.arrays import Pair, Real
+from metafarm.common.arrays import Pair, Real
 from metafarm.scene.cell import Scene
 from metafarm.scene.regions import moved, wrap
 

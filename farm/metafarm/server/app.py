@@ -18,14 +18,14 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
+from metafarm.common.errors import DatasetError, InputError, MetafarmError, SetupError
+from metafarm.common.storage import Location
+from metafarm.common.threads import in_background
 from metafarm.dataset.reader import UnknownSnapshot
 from metafarm.dataset.remote import TOKEN, is_loopback
-from metafarm.errors import DatasetError, InputError, MetafarmError, SetupError
 from metafarm.server import campaigns, datasets, models
 from metafarm.server.catalog import Catalog, NotFound
 from metafarm.server.guard import Guard, refusal
-from metafarm.storage import Location
-from metafarm.threads import in_background
 
 PAGE = Path(__file__).parent / "page"
 # The page runs no inline script and reaches no other host. Plotly sets styles inline.

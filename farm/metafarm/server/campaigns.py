@@ -6,12 +6,12 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from metafarm.dataset.schema import METADATA
+from metafarm.run.summary import SILENT_SECONDS
 from metafarm.server.catalog import MARKERS, Confined, blamed_on
 from metafarm.server.datasets import Root
 from metafarm.server.describe import describe_run
 from metafarm.server.formats import json_response
 from metafarm.server.shards import View
-from metafarm.summary import SILENT_SECONDS
 
 router = APIRouter(prefix="/api/campaigns", tags=["campaigns"])
 PICKS = ("points", "drafts", "ahead")

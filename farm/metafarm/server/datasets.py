@@ -12,9 +12,9 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from metafarm.arrays import Integers
+from metafarm.common.arrays import Integers
+from metafarm.common.errors import InputError
 from metafarm.dataset.schema import points_of
-from metafarm.errors import InputError
 from metafarm.server import formats, query
 from metafarm.server.catalog import Catalog, Confined, NotFound, blamed_on
 from metafarm.server.croissant import croissant

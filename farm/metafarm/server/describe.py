@@ -5,11 +5,11 @@ from typing import Any
 
 import shapely
 
-from metafarm.arrays import Real
-from metafarm.storage import Folder
+from metafarm.common.arrays import Real
+from metafarm.common.storage import Folder
+from metafarm.run.summary import last_run
 from metafarm.study import Study
 from metafarm.study.outputs import POWERS
-from metafarm.summary import last_run
 
 DETAIL = 2e-4  # of the period: finer than a pixel in a picture of the cell
 

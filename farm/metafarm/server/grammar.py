@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from lark import Lark, Token, Transformer, Tree, UnexpectedInput, v_args
 from lark.exceptions import VisitError
 
-from metafarm.errors import InputError
+from metafarm.common.errors import InputError
 from metafarm.server.shards import View
 from metafarm.server.terms import Kind, Term, column, figure
 

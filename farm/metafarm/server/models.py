@@ -8,14 +8,14 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 import metafarm
+from metafarm.common.errors import DatasetError, InputError
+from metafarm.common.storage import Folder
+from metafarm.common.strict import Spec
 from metafarm.dataset.schema import Header, points_of
-from metafarm.errors import DatasetError, InputError
 from metafarm.server.catalog import MARKERS, blamed_on
 from metafarm.server.datasets import Root
 from metafarm.server.describe import describe_structure, describe_study
 from metafarm.server.formats import json_response, json_rows, records, require_rows
-from metafarm.storage import Folder
-from metafarm.strict import Spec
 from metafarm.study.messages import suggestion
 
 router = APIRouter(prefix="/api/models", tags=["models"])

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, PositiveFloat, model_validator
 
-from metafarm.arrays import Real
-from metafarm.errors import InputError
+from metafarm.common.arrays import Real
+from metafarm.common.errors import InputError
+from metafarm.common.strict import Spec
 from metafarm.server import terms
 from metafarm.server.formats import json_rows, records, require_rows
 from metafarm.server.grammar import parse_columns, parse_where
 from metafarm.server.query import Query
-from metafarm.server.shards import Shard, View
+from metafarm.server.shards import ServedShard, View
 from metafarm.server.terms import Term
-from metafarm.strict import Spec
 from metafarm.study.spec import MAX_WAVELENGTHS
 
 
@@ -102,7 +102,7 @@ def _to_phases(view: View, search: Search) -> Term:
 
     errors = [error_of(name, phase) for name, phase in search.phases.items()]
 
-    def combined(shard: Shard) -> pa.Array:
+    def combined(shard: ServedShard) -> pa.Array:
         return pa.array(_rms(np.column_stack([error.run(shard) for error in errors])))
 
     return replace(errors[0], run=combined)

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metafarm.arrays import Integers
-from metafarm.errors import InputError
+from metafarm.common.arrays import Integers
+from metafarm.common.errors import InputError
 from metafarm.server.shards import BATCH_VALUES, View, row_values
 from metafarm.server.terms import Term
 

@@ -15,11 +15,11 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache
 from pyarrow import fs
 
+from metafarm.common.storage import Folder
 from metafarm.dataset import Dataset
 from metafarm.dataset.reader import SHARD, corrupt, require_own_rows, shards_at, snapshots
 from metafarm.dataset.schema import METADATA, Header
 from metafarm.server.catalog import Confined, blamed_on
-from metafarm.storage import Folder
 
 BATCH_VALUES, CHUNK_BYTES = 1 << 20, 1 << 20
 CACHE_BYTES, ENTRY_BYTES = 48 << 20, 1024
@@ -37,7 +37,7 @@ _lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Shard:
+class ServedShard:
     """`size` and `modified` are part of its identity: a file that was damaged is read anew."""
 
     folder: Folder
@@ -114,13 +114,13 @@ class View:
         self.metadata, self.header, self.study = dataset.metadata, dataset.header, dataset.study
 
     @cached_property
-    def shards(self) -> list[Shard]:
+    def shards(self) -> list[ServedShard]:
         found = {e.base_name: e for e in self.folder.entries() if SHARD.fullmatch(e.base_name)}
         names = shards_at(list(found), self._pinned, self.folder) if self._pinned else found
         return [self.shard(name, found[name]) for name in names]
 
-    def shard(self, name: str, entry: fs.FileInfo) -> Shard:
-        return Shard(
+    def shard(self, name: str, entry: fs.FileInfo) -> ServedShard:
+        return ServedShard(
             self.folder, name, entry.size or 0, entry.mtime_ns or 0, self.schema, self.header
         )
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from metafarm.arrays import Real
+from metafarm.common.arrays import Real
 from metafarm.dataset.schema import matrix
-from metafarm.server.shards import Shard, View
+from metafarm.server.shards import ServedShard, View
 from metafarm.server.terms import column
 
 BINS, FINE_BINS = 10, 4096
@@ -64,7 +64,7 @@ def _of_numbers(view: View, name: str, *, scalar: bool) -> dict[str, Any]:
     }
 
 
-def _moments(shard: Shard, name: str) -> Real:
+def _moments(shard: ServedShard, name: str) -> Real:
     def of_batch(batch: pa.RecordBatch) -> Real:
         values = matrix(pa.chunked_array([batch[0]])).astype(float)
         count, squares = np.full(values.shape[1], len(values)), values.var(0) * len(values)

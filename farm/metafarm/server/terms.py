@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from metafarm.arrays import Real
+from metafarm.common.arrays import Real
+from metafarm.common.errors import InputError
 from metafarm.dataset.schema import matrix
-from metafarm.errors import InputError
-from metafarm.server.shards import Shard, View
+from metafarm.server.shards import ServedShard, View
 from metafarm.study import Study
 from metafarm.study.messages import suggestion
 
@@ -28,7 +28,7 @@ class Term:
     """
 
     kind: Kind
-    run: Callable[[Shard], Any]
+    run: Callable[[ServedShard], Any]
     constant: bool = False
     column: str | None = None
 
@@ -39,7 +39,7 @@ def column(view: View, name: str) -> Term:
     stored = view.schema.field(name).type
     kind: Kind = "text" if stored == pa.string() else "number" if stored == pa.float64() else "list"
 
-    def read(shard: Shard) -> pa.Array:
+    def read(shard: ServedShard) -> pa.Array:
         return pa.chunked_array([b[0] for b in shard.batches([name])], stored).combine_chunks()
 
     return Term(kind, lambda shard: shard.remember(name, lambda: read(shard)), column=name)
@@ -49,7 +49,7 @@ def reduced(view: View, name: str, reduce: Callable[[Real], Real], key: tuple | 
     """One number from each row of a list column, or of a complex pair such as `t_xx`."""
     parts = [f"{name}_re", f"{name}_im"] if is_complex(view.study, name) else [name]
 
-    def compute(shard: Shard) -> pa.Array:
+    def compute(shard: ServedShard) -> pa.Array:
         results = [np.empty(0)]
         for batch in shard.batches(parts):
             real, *imaginary = (matrix(pa.chunked_array([part])) for part in batch.columns)

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from metafarm.arrays import Complex, Real
+from metafarm.common.arrays import Complex, Real
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
-from metafarm.arrays import Flags
+from metafarm.common.arrays import Flags
+from metafarm.common.strict import Spec
 from metafarm.response import Scattering, energy_error
 from metafarm.scene import Scene
-from metafarm.strict import Spec
 
 Accuracy = Literal["draft", "standard", "fine"]
 MOST_GAIN = 0.005  # by which R + T may exceed 1 in a converged result, at any accuracy

@@ -1,17 +1,14 @@
 """Tests a study's constraints on many points at once, with NumPy."""
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from metafarm.arrays import Flags, Real
+from metafarm.common.arrays import Flags, Real
 from metafarm.study.expressions import FUNCTIONS, parse
-
-if TYPE_CHECKING:
-    from metafarm.study.space import Space
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
@@ -27,11 +24,18 @@ _UFUNCS = {name: getattr(np, name) for name in FUNCTIONS} | {
 }
 
 
-def feasible(space: Space, points: Real) -> Flags:
-    """Return whether each row of [point, parameter] values meets all of the space's constraints."""
-    columns = {"pi": np.pi} | {name: points[:, at] for name, at in space.slices.items()}
+def meets(
+    constraints: Sequence[str], slices: Mapping[str, slice], points: Real
+) -> tuple[Flags, Flags]:
+    """Test rows of [point, parameter] values, in which `slices` say where each parameter is.
+
+    Returns:
+        Whether each row meets all the constraints, and whether that answer is in doubt because a
+        constraint gave no number.
+    """
+    columns = {"pi": np.pi} | {name: points[:, at] for name, at in slices.items()}
     met, unsure = np.ones(len(points), bool), np.zeros(len(points), bool)
-    for constraint in space.constraints:
+    for constraint in constraints:
         try:
             with np.errstate(all="ignore"):
                 values = _evaluate(parse(constraint), columns) + np.zeros((len(points), 1))
@@ -39,10 +43,7 @@ def feasible(space: Space, points: Real) -> Flags:
             values = np.full((len(points), 1), np.nan)
         unsure |= met & np.isnan(values).any(axis=1)
         met &= values.all(axis=1)
-    # The ordinary evaluator decides the rest, and explains an error such as a division by zero.
-    for row in np.flatnonzero(unsure):
-        met[row] = space.broken_constraint(points[row]) is None
-    return met
+    return met, unsure
 
 
 def _evaluate(node: ast.expr, columns: Mapping[str, Any]) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from shapely import Geometry, Polygon
 
-from metafarm.arrays import Pair, Real
-from metafarm.errors import StudyError
+from metafarm.common.arrays import Pair, Real
+from metafarm.common.errors import StudyError
 from metafarm.scene import Layer, Light, Macrocell, Medium, Scene, paint
 from metafarm.scene.regions import Region, moved
 from metafarm.scene.shapes import Shape

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metafarm.arrays import Complex, Real
+from metafarm.common.arrays import Complex, Real
 from metafarm.scene import Medium
 from metafarm.scene.medium import Measured
 from metafarm.scene.poles import fit_error, fit_medium, without_negligible_loss

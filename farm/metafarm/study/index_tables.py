@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from metafarm.arrays import Complex, Real
-from metafarm.columns import AXES, axis_unit, find_axis, find_meaning, meaning
-from metafarm.errors import InputError
-from metafarm.tables import Table, read_table
-from metafarm.units import KNOWN, NANOMETRES, to_wavelengths, unit_named
+from metafarm.common.arrays import Complex, Real
+from metafarm.common.columns import AXES, axis_unit, find_axis, find_meaning, meaning
+from metafarm.common.errors import InputError
+from metafarm.common.tables import Table, read_table
+from metafarm.common.units import KNOWN, NANOMETRES, to_wavelengths, unit_named
 
 QUANTITIES = ("n", "k", "eps_re", "eps_im", "loss_tangent")
 EDGE = 1e-9  # the share by which a wavelength may lie outside its data, through rounding

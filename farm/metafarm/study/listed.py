@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metafarm.arrays import Real
-from metafarm.columns import Column, find_column
-from metafarm.errors import InputError
+from metafarm.common.arrays import Real
+from metafarm.common.columns import Column, find_column
+from metafarm.common.errors import InputError
+from metafarm.common.tables import Table
+from metafarm.common.units import NANOMETRES
 from metafarm.study.study import Study
-from metafarm.tables import Table
-from metafarm.units import NANOMETRES
 
 
 def listed_points(study: Study, table: Table) -> Real:

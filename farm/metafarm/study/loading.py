@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from metafarm.arrays import Complex, Real
-from metafarm.errors import InputError, MetafarmError, StudyError
+from metafarm.common.arrays import Complex, Real
+from metafarm.common.errors import InputError, MetafarmError, StudyError
 from metafarm.scene import Envelope, Scene
 from metafarm.study import fitting, materials
 from metafarm.study.masks import read_mask
@@ -23,7 +23,8 @@ from metafarm.study.spec import StudySpec
 from metafarm.study.study import Mask, Study
 from metafarm.study.yamlfile import read_yaml
 
-BUILT_IN = Path(__file__).parent.parent / "studies"
+StudySource = Study | str | PathLike[str] | Mapping[str, Any]
+BUILT_IN = Path(__file__).parent / "built_in"
 MAX_RATIO = 200  # between the cell's size and the wavelength, either way
 OPAQUE = 500  # a sheet's conductance, over that of free space; it passes 0.4% of the field
 PROBES, DENSE = 16, 10
@@ -40,7 +41,7 @@ def built_in_studies() -> list[str]:
     return sorted(path.stem for path in BUILT_IN.glob("*.yaml"))
 
 
-def load_study(source: Study | str | PathLike[str] | Mapping[str, Any]) -> Study:
+def load_study(source: StudySource) -> Study:
     """Load a built-in study by name, a YAML file, or the same content as a dictionary."""
     if isinstance(source, Study):
         return source

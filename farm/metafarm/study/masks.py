@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageChops, ImageOps
 
-from metafarm.arrays import Flags
-from metafarm.errors import InputError
-from metafarm.tables import Table, read_table
-from metafarm.text import read_lines
+from metafarm.common.arrays import Flags
+from metafarm.common.errors import InputError
+from metafarm.common.tables import Table, read_table
+from metafarm.common.text import read_lines
 
 MAX_PIXELS = 1 << 20
 MAX_STRIPS, SECONDS_PER_STRIP = 20_000, 1.5e-4  # a strip is a run of set pixels along y

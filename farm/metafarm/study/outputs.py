@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from metafarm.arrays import Real
-from metafarm.errors import StudyError
+from metafarm.common.arrays import Real
+from metafarm.common.errors import StudyError
 from metafarm.response import Response
 from metafarm.scene.cell import Light, Order, Polarization
 from metafarm.study.messages import suggestion

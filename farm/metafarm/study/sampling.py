@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from metafarm.arrays import Real
-from metafarm.errors import InputError
+from metafarm.common.arrays import Integers, Real
+from metafarm.common.errors import InputError
 from metafarm.study.space import Space
 
 MAX_POINTS = 10_000_000
@@ -103,3 +105,15 @@ def distinct(points: Real) -> Real:
         return points[:1]
     rows = np.ascontiguousarray(points).view(f"V{points.itemsize * points.shape[1]}").ravel()
     return points[np.sort(np.unique(rows, return_index=True)[1])]
+
+
+def find_rows(points: Real, among: Real) -> Integers:
+    """Where each point is in `among`, or −1."""
+    if not points.shape[1]:
+        return np.full(len(points), 0 if len(among) else -1)
+
+    def keys(values: Real) -> pa.Array:
+        data = pa.py_buffer(np.ascontiguousarray(values, float))
+        return pa.Array.from_buffers(pa.binary(8 * values.shape[1]), len(values), [None, data])
+
+    return pc.index_in(keys(points), keys(among)).fill_null(-1).to_numpy()

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.arrays import Flags, Real
-from metafarm.errors import InputError
-from metafarm.study.constraints import feasible
+from metafarm.common.arrays import Flags, Real
+from metafarm.common.errors import InputError
+from metafarm.study.constraints import meets
 from metafarm.study.expressions import Evaluator
 from metafarm.study.spec import Parameter
 
@@ -98,7 +98,11 @@ class Space:
     def feasible(self, points: Real) -> Flags:
         if not self.constraints:
             return np.ones(len(points), bool)
-        return feasible(self, points)
+        met, unsure = meets(self.constraints, self.slices, points)
+        # The ordinary evaluator decides the rest, and explains an error such as a division by zero.
+        for row in np.flatnonzero(unsure):
+            met[row] = self.broken_constraint(points[row]) is None
+        return met
 
     def check(self, points: Real, remedy: str, bounds: Real | None = None, first: int = 1) -> None:
         """Refuse points that lie outside `bounds`, which default to the study's ranges.

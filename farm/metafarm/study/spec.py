@@ -16,11 +16,11 @@ from pydantic import (
     model_validator,
 )
 
+from metafarm.common.strict import Spec
+from metafarm.common.units import NANOMETRES, NANOMETRES_TIMES_GHZ, unit_named
 from metafarm.scene.cell import Order, Polarization
 from metafarm.solvers.settings import Overrides
-from metafarm.strict import Spec
 from metafarm.study.expressions import RESERVED
-from metafarm.units import NANOMETRES, NANOMETRES_TIMES_GHZ, unit_named
 
 MAX_WAVELENGTHS = 10_000
 MAX_SITES = 200  # along each side of a macrocell

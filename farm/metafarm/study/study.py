@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from metafarm.arrays import Flags, Real
-from metafarm.errors import InputError
+from metafarm.common.arrays import Flags, Real
+from metafarm.common.errors import InputError
 from metafarm.scene import AIR, PEC, Envelope, Light, Scene
 from metafarm.scene.regions import Region
 from metafarm.scene.shapes import mask_outline

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.errors import StudyError
+from metafarm.common.errors import StudyError
 from metafarm.study.expressions import FUNCTIONS
 from metafarm.study.loading import load_study
 from metafarm.study.study import Study

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from shapely import Geometry
 
-from metafarm.arrays import Pair
+from metafarm.common.arrays import Pair
 from metafarm.scene import Medium, paint
 from metafarm.scene.regions import Region, moved, wrap
 

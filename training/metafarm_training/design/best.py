@@ -8,34 +8,34 @@ from typing import Any, TypedDict, Unpack, get_args
 
 import numpy as np
 
-from metafarm.arrays import Real
-from metafarm.errors import InputError, SetupError
-from metafarm.locks import exclusive
-from metafarm.plots import png
-from metafarm.progress import duration, progress_bar
-from metafarm.simulation import choose_solver
-from metafarm.solvers import SolverSpec
-from metafarm.solvers.settings import Accuracy
-from metafarm.storage import Folder, Location, as_json
-from metafarm.study import Study
-from metafarm.study.messages import suggestion
-from metafarm.targets import read_target
-from metafarm_training.active.record import RECORD
-from metafarm_training.design.checks import DESIGN, DESIGN_VERSION, check
-from metafarm_training.design.objectives import (
+from metafarm.common.arrays import Real
+from metafarm.common.errors import InputError, SetupError
+from metafarm.common.locks import exclusive
+from metafarm.common.progress import duration, progress_bar
+from metafarm.common.storage import Folder, Location, as_json
+from metafarm.formats.campaign import RECORD
+from metafarm.objectives.spectra import (
     Broadband,
     Line,
     Measure,
     Objective,
     Target,
+    band_weights,
     spectrum_named,
 )
-from metafarm_training.design.screening import screen
+from metafarm.objectives.targets import read_target
+from metafarm.plots import png
+from metafarm.run.checks import DESIGN, DESIGN_VERSION, check
+from metafarm.run.simulate import choose_solver
+from metafarm.solvers import SolverSpec
+from metafarm.solvers.settings import Accuracy
+from metafarm.study import Study
+from metafarm.study.messages import suggestion
+from metafarm_training.campaign.report import write_report
 from metafarm_training.design.subject import reported
-from metafarm_training.loading import load_surrogate
-from metafarm_training.metrics import band_weights
-from metafarm_training.report import figures
-from metafarm_training.report.page import write_report
+from metafarm_training.evaluation import figures
+from metafarm_training.models.loading import load_surrogate
+from metafarm_training.models.screening import screen
 
 MEEP_SECONDS = 20  # a check on MEEP that is estimated to take longer is run only on request
 

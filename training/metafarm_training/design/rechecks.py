@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.arrays import Integers, Real
+from metafarm.common.arrays import Integers, Real
+from metafarm.common.storage import Folder
+from metafarm.run.checks import check
 from metafarm.solvers import SolverSpec
-from metafarm.storage import Folder
 from metafarm.study import Study
 from metafarm.study.outputs import POWERS
-from metafarm_training.design.checks import check
 
 # Normal light is solved by another route than oblique light, so it is rechecked at this angle.
 TINY_DEGREES = 1e-3

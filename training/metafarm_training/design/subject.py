@@ -6,18 +6,19 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, TypedDict
 
-from metafarm.arrays import Real
-from metafarm.errors import DatasetError, InputError
+from metafarm.common.arrays import Real
+from metafarm.common.errors import DatasetError, InputError
+from metafarm.common.storage import Folder, Location, as_json
+from metafarm.objectives.spectra import Broadband, spectrum_named
 from metafarm.plots import png
-from metafarm.simulation import StudySource, choose_solver
-from metafarm.single import Values, point_at
+from metafarm.run.checks import DESIGN, DESIGN_VERSION, Checked, check
+from metafarm.run.simulate import choose_solver
+from metafarm.run.solve import Values, point_at
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import Accuracy
-from metafarm.storage import Folder, Location, as_json
 from metafarm.study import Study, load_study
-from metafarm_training.design.checks import DESIGN, DESIGN_VERSION, Checked, check
-from metafarm_training.design.objectives import Broadband, spectrum_named
-from metafarm_training.report import figures
+from metafarm.study.loading import StudySource
+from metafarm_training.evaluation import figures
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from metafarm.errors import InputError
+from metafarm.common.errors import InputError
+from metafarm.common.progress import progress_bar
 from metafarm.plots import field_figure, png
-from metafarm.progress import progress_bar
-from metafarm.simulation import StudySource
-from metafarm.single import field_maps
+from metafarm.run.solve import field_maps
 from metafarm.solvers.maps import Cut
+from metafarm.study.loading import StudySource
 from metafarm.study.outputs import AXES
 from metafarm_training.design.rechecks import ALLOWED, in_light, recheck
 from metafarm_training.design.subject import Options, Subject

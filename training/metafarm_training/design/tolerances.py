@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metafarm.arrays import Real
-from metafarm.errors import InputError, StudyError
+from metafarm.common.arrays import Real
+from metafarm.common.errors import InputError, StudyError
+from metafarm.common.units import NANOMETRES
 from metafarm.study import Study
 from metafarm.study.dimensions import dimension_of, expressions, names_in
 from metafarm.study.expressions import Evaluator
 from metafarm.study.messages import suggestion
-from metafarm.units import NANOMETRES
 
 DEFAULT_ERROR_NM = 10
 NUDGE = 1e-4  # of a parameter's largest value, to find what the parameter changes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metafarm.arrays import Real
+from metafarm.common.arrays import Real
 from metafarm.scene import Scene
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.layered.grading import plan_mesh

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metafarm.arrays import Complex, Flags, Integers, Real
+from metafarm.common.arrays import Complex, Flags, Integers, Real
 from metafarm.solvers.layered.section import Section, Slab
 
 CONDUCTOR = 1e10j  # the admittance of a perfect conductor: huge, and with no loss

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from metafarm.arrays import Real
+from metafarm.common.arrays import Real
 from metafarm.solvers.layered.mesh import Kind, Mesh
 from metafarm.solvers.layered.section import Section
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.polynomial import legendre
 
-from metafarm.arrays import Complex, Flags, Integers, Real
+from metafarm.common.arrays import Complex, Flags, Integers, Real
 
 # The light that a mesh is for: E along the lines (te), E across them (tm), or both, coupled.
 Kind = Literal["te", "tm", "conical"]

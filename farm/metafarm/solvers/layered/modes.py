@@ -10,7 +10,7 @@ travels along the lines with wavenumber kv has the same modes, with kz² lowered
 
 import numpy as np
 
-from metafarm.arrays import Complex, Flags
+from metafarm.common.arrays import Complex, Flags
 from metafarm.solvers.layered.mesh import Mesh
 
 # A lossless layer that is exactly half a wave thick has an infinite admittance. This much loss in ε

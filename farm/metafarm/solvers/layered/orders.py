@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metafarm.arrays import Complex, Flags, Integers, Real
+from metafarm.common.arrays import Complex, Flags, Integers, Real
 from metafarm.solvers.layered.mesh import Kind, Mesh
 
 

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from metafarm.arrays import Complex
-from metafarm.errors import SolverError
+from metafarm.common.arrays import Complex
+from metafarm.common.errors import SolverError
 from metafarm.response import Response, energy_error
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization

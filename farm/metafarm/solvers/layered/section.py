@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import shapely
 
-from metafarm.arrays import Complex, Flags, Integers, Real
+from metafarm.common.arrays import Complex, Flags, Integers, Real
 from metafarm.response import in_plane_wavenumber
 from metafarm.scene import Layer, Scene
 from metafarm.scene.cell import Order

@@ -6,7 +6,7 @@ T, R, the transmitted power in each of the light's orders, and then the reflecte
 
 import numpy as np
 
-from metafarm.arrays import Complex, Flags, Integers, Real
+from metafarm.common.arrays import Complex, Flags, Integers, Real
 from metafarm.response import Scattering
 from metafarm.solvers.layered.films import CONDUCTOR, Films
 from metafarm.solvers.layered.mesh import Mesh

@@ -1,0 +1,1 @@
+"""The folders in which models, campaigns and designs are stored, with their format versions."""

@@ -1,0 +1,1 @@
+"""The one language for filters, figures of merit and design goals."""

@@ -1,0 +1,1 @@
+"""Light beyond a metasurface: propagation, far fields and target pictures."""

@@ -1,0 +1,174 @@
+"""Plans which points are missing, has them simulated on any executor, and commits the rows."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metafarm.common.arrays import Real
+from metafarm.common.progress import REDRAW_SECONDS, Bar, duration, progress_bar
+from metafarm.common.storage import Folder
+from metafarm.dataset import Failure, Row, open_writer
+from metafarm.dataset.schema import PROGRESS, Header, points_of, rows_of
+from metafarm.jobs import Executor, Job, Records, in_process
+from metafarm.solvers import SolverSpec
+from metafarm.study import Study
+from metafarm.study.sampling import distinct, find_rows
+from metafarm.study.symmetric_copies import Twin, find_twins
+
+GIVE_UP_AFTER = 100  # failures, if no point at all has been solved
+PROGRESS_SECONDS = 2.0
+
+
+@dataclass
+class Progress:
+    """How far one command has come, in rows."""
+
+    wanted: int
+    existing: int = 0  # were there at the start
+    written: int = 0
+    derived: int = 0  # of those written, by symmetry
+    unconverged: int = 0  # of all that are done
+    failures: dict[str, int] = field(default_factory=dict)  # by cause
+    last_failure: str = ""
+    cpu_seconds: float = 0.0
+    started: float = field(default_factory=time.time)
+    updated: float = field(default_factory=time.time)
+    running: bool = True
+
+    @property
+    def done(self) -> int:
+        return self.existing + self.written
+
+    @property
+    def failed(self) -> int:
+        return sum(self.failures.values())
+
+    def describe(self) -> str:
+        """The rate, the failures and the time that is left, in a few words."""
+        rate = self.written / max(self.updated - self.started, 1e-9)
+        parts = [f"{rate:.3g} rows/s"] * bool(rate) + [f"{self.failed} failed"] * bool(self.failed)
+        if self.running:
+            left = self.wanted - self.done - self.failed
+            parts.append(f"{duration(left / rate)} left" if rate else "starting")
+        return ", ".join(parts)
+
+    def count(self, record: Row | Failure) -> None:
+        if isinstance(record, Failure):
+            self.failures = dict(Counter(self.failures) + Counter([record.cause]))
+            self.last_failure = record.message
+            return
+        self.written += 1
+        self.derived += record.derived_from is not None
+        self.unconverged += not record.converged
+        self.cpu_seconds += record.cpu_seconds
+
+
+def generate(
+    study: Study,
+    solver: SolverSpec,
+    points: Real,
+    folder: Folder,
+    executor: Executor = in_process,
+    watch: Callable[[Progress], None] | None = None,
+    title: str = "simulating",
+) -> Progress:
+    """Give each distinct point a row. The executor is not started if none is missing."""
+    points = distinct(study.space.rounded(points))
+    with open_writer(folder, Header(study, solver, solver.kind.revision)) as writer:
+        study = writer.header.study
+        plan = JobPlan(study, points, points_of(study.space, writer.existing))
+        status = writer.existing["status"].take(plan.existing)
+        unconverged = pc.sum(pc.equal(status, "unconverged")).as_py() or 0
+        progress = Progress(len(points), len(plan.existing), unconverged=unconverged)
+        if not plan.count:
+            progress.running = False
+            return progress
+        jobs, saved = plan.jobs(writer.dataset.tables()), 0.0
+        with progress_bar() as bar, closing(executor(study, solver, jobs, plan.count)) as records:
+            try:
+                for record in counted(records, progress, bar, title):
+                    writer.add(record)
+                    if time.monotonic() > saved + PROGRESS_SECONDS:
+                        saved = time.monotonic()
+                        folder.write_json(PROGRESS, asdict(progress))
+                    if watch:
+                        watch(progress)
+            finally:
+                writer.commit()  # before the executor is shut down, which takes a while
+                progress.running = False
+                folder.write_json(PROGRESS, asdict(progress))
+    return progress
+
+
+def counted(records: Records, progress: Progress, bar: Bar, title: str) -> Records:
+    """Pass the records on, while keeping `progress` and the bar up to date.
+
+    It stops early if so many points have failed, and none has succeeded, that all would.
+    """
+    shown = 0.0
+    bar.show(title, progress.done, progress.wanted, "starting")
+    for record in records:
+        if record is not None:
+            progress.count(record)
+        progress.updated = time.time()
+        if progress.updated > shown + REDRAW_SECONDS:
+            shown = progress.updated
+            bar.show(title, progress.done, progress.wanted, progress.describe())
+        yield record
+        if progress.failed >= GIVE_UP_AFTER and not progress.done:
+            return
+
+
+class JobPlan:
+    """The `points` that are not among those `stored`, as jobs.
+
+    Each symmetric copy is attached to the first point of its kind, which alone is simulated.
+
+    Attributes:
+        existing: Where the points that need no job are in `stored`.
+        count: The number of jobs.
+    """
+
+    def __init__(self, study: Study, points: Real, stored: Real) -> None:
+        found = find_rows(points, stored)
+        self.study, self.existing, self.stored = study, found[found >= 0], len(stored)
+        self.points = np.vstack([stored, points[found < 0]])
+        everything = np.arange(len(self.points))
+        source, twin_of = everything.copy(), np.zeros(len(everything), int)
+        self.twins: list[Twin] = find_twins(study) if len(everything) > max(1, self.stored) else []
+        for at, twin in enumerate(self.twins):
+            image = find_rows(twin.apply(study, self.points), self.points)
+            earlier = (image >= self.stored) & (everything < source[image])
+            source[image[earlier]], twin_of[image[earlier]] = everything[earlier], at
+        # A copy of a copy has no job to join.
+        source = np.where(source[source] == source, source, everything)
+        copies = np.flatnonzero(source != everything)
+        self.copies = copies[np.argsort(source[copies], kind="stable")]
+        self.sources, self.twin_of = source[self.copies], twin_of
+        self.fresh = self.stored + np.flatnonzero((source == everything)[self.stored :])
+        self.reused = np.unique(self.sources[self.sources < self.stored])
+        self.count = len(self.fresh) + len(self.reused)
+
+    def jobs(self, tables: Iterable[pa.Table] = ()) -> Iterator[Job]:
+        """`tables` hold the stored rows in order. They are read only if one has a missing copy."""
+        for at, row in self._reused_rows(tables):
+            yield Job(self.points[at], self._copies(at), row)
+        for at in map(int, self.fresh):
+            yield Job(self.points[at], self._copies(at))
+
+    def _copies(self, at: int) -> tuple[tuple[Twin, Real], ...]:
+        start, stop = self.sources.searchsorted([at, at + 1])
+        return tuple((self.twins[self.twin_of[c]], self.points[c]) for c in self.copies[start:stop])
+
+    def _reused_rows(self, tables: Iterable[pa.Table]) -> Iterator[tuple[int, Row]]:
+        first, study = 0, self.study
+        for table in tables if len(self.reused) else ():
+            wanted = self.reused[(self.reused >= first) & (self.reused < first + len(table))]
+            yield from zip(wanted, rows_of(study, table.take(wanted - first)), strict=True)
+            first += len(table)

@@ -1,0 +1,81 @@
+"""`simulate`: from a study to a dataset."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from metafarm.common.errors import InputError
+from metafarm.common.storage import Folder, Location
+from metafarm.dataset.points import Points, read_points
+from metafarm.run.generate import Progress, generate
+from metafarm.run.placement import Automatic
+from metafarm.solvers import SolverSpec
+from metafarm.solvers.settings import LEVELS, Accuracy
+from metafarm.study import Study, load_study, sampling
+from metafarm.study.loading import StudySource
+
+
+def simulate(
+    study: StudySource,
+    out: Location,
+    *,
+    samples: int | None = None,
+    sampler: sampling.Sampler = "sobol",
+    seed: int = 0,
+    grid: bool = False,
+    points: Points | None = None,
+    outputs: Sequence[str] | None = None,
+    solver: str = "yee",
+    accuracy: Accuracy = "standard",
+    workers: int | None = None,
+    address: str | None = None,
+    threads: int | None = None,
+    timeout: float | None = None,
+    watch: Callable[[Progress], None] | None = None,
+) -> Progress:
+    """Simulate the points that the dataset in `out` does not have yet, and return what was done.
+
+    Choose the points with one of `samples`, `grid` and `points`. A point that fails is logged and
+    counted in the result, and is tried again by the next call. A small job runs without Ray.
+
+    Args:
+        study: A study file, a built-in study's name, a dictionary or a `Study`.
+        out: The dataset's folder, or s3://bucket/prefix.
+        samples: How many points to sample from the study's ranges, with `sampler` and `seed`.
+        grid: Take every point of the grid that the parameters' steps define.
+        points: A table of points: a file, a dataset, a DataFrame or a dictionary of columns.
+        outputs: The columns to keep. By default, all of the study's.
+        solver: The solver's name.
+        accuracy: `draft`, `standard` or `fine`.
+        workers: The most structures to simulate at once. By default, one for each core.
+        address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
+        threads: Cores for each structure.
+        timeout: Seconds that one structure may take. Without it, a study whose structures would
+            each take hours is refused.
+        watch: Is called with the progress, many times during the run.
+    """
+    study = load_study(study).keeping(outputs)
+    chosen = (samples is not None) + grid + (points is not None)
+    if chosen > 1 or (not chosen and study.space.size):
+        raise InputError("Choose the points with exactly one of --samples, --grid and --points.")
+    spec = choose_solver(study, solver, accuracy, address)
+    executor = Automatic(address, workers, threads, timeout)
+    executor.require_feasible(study, spec)
+    if points is not None:
+        values, _ = read_points(study, points)
+        study.space.check(values, "Correct the point, or change the study.")
+    elif samples is not None:
+        values = sampling.sample(study.space, samples, sampler, seed)
+    else:
+        values = sampling.grid(study.space)
+    return generate(study, spec, values, Folder.at(out), executor, watch)
+
+
+def choose_solver(study: Study, name: str, accuracy: Accuracy, address: str | None) -> SolverSpec:
+    """Check the choice before anything is started. On a cluster, the workers check their own."""
+    if accuracy not in LEVELS:
+        raise InputError(f"There is no accuracy {accuracy!r}. Use one of: {', '.join(LEVELS)}.")
+    spec = SolverSpec(name, study.settings(accuracy))
+    kind = spec.kind
+    if not (address or os.environ.get("RAY_ADDRESS")):
+        kind.check()
+    return spec

@@ -1,0 +1,153 @@
+"""`solve`, `field_maps` and `show`: results that are returned, and not stored in a dataset."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from metafarm.common.arrays import Real
+from metafarm.common.errors import InputError
+from metafarm.common.progress import progress_bar
+from metafarm.dataset.points import Points
+from metafarm.response import grazing
+from metafarm.run.placement import Automatic
+from metafarm.run.simulate import choose_solver
+from metafarm.run.sweep import axes_of, point_at, solve_grid, solve_table
+from metafarm.scene import Scene
+from metafarm.scene.cell import Polarization
+from metafarm.solvers import SolverSpec
+from metafarm.solvers.estimate import Estimate
+from metafarm.solvers.maps import Cut, FieldMap
+from metafarm.solvers.settings import Accuracy
+from metafarm.study import Study, load_study
+from metafarm.study.loading import StudySource
+from metafarm.study.sampling import sample
+from metafarm.study.symmetric_copies import find_twins
+
+Values = Mapping[str, Any] | None
+
+
+def solve(
+    study: StudySource,
+    at: Values | Points = None,
+    *,
+    solver: str = "yee",
+    accuracy: Accuracy = "standard",
+    threads: int | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    timeout: float | None = None,
+) -> Any:
+    """Simulate one structure or many, and return the results without storing anything.
+
+    Args:
+        study: A study file, a built-in study's name, a dictionary or a `Study`.
+        at: The parameters' values, in the study's units, in one of three forms.
+            One point is a dictionary with a number for each parameter. A grid is such a
+            dictionary with lists in it, as in `{"length": [200, 220], "width": 90}`; every
+            combination is solved. A table has a row for each point: a DataFrame, an Arrow table,
+            a list of dictionaries, a [point, parameter] array, a CSV or Parquet file, or a dataset.
+        solver: The solver's name.
+        accuracy: `draft`, `standard` or `fine`.
+        threads: Cores for each structure.
+        workers: The most structures to simulate at once. By default, one for each core.
+        address: A Ray cluster, as HOST:PORT, for a grid or a table.
+        timeout: Seconds that one structure of a grid or a table may take. Without it, work that
+            would take hours is refused.
+
+    Returns:
+        For one point, a `Response`. Otherwise an `xarray.Dataset` with a variable for each of the
+        study's outputs, such as `transmittance_x` and the complex `t_xx`. Their dimensions are the
+        grid's parameters, or `point` for a table, and then `wavelength`. Its variable `status` is
+        `ok`, `unconverged`, `failed`, or `infeasible` where a grid's point breaks a constraint.
+        The outputs of the last two are NaN.
+    """
+    study = load_study(study)
+    spec = choose_solver(study, solver, accuracy, address)
+    executor = Automatic(address, workers, threads, timeout)
+    if isinstance(at, list) and all(isinstance(row, Mapping) for row in at):
+        at = np.reshape([point_at(study, row, False) for row in at], (len(at), study.space.size))
+    if at is not None and not isinstance(at, Mapping):
+        return solve_table(study, at, spec, executor)
+    if at and axes_of(study, at):
+        return solve_grid(study, at, spec, executor)
+    if address:
+        raise InputError("One structure is solved in this process. Leave `address` out.")
+    scene = study.scene(point_at(study, at))
+    executor.require_feasible(study, spec, scene)
+    with progress_bar("simulating"), closing(spec.build(threads or 1)) as built:
+        return built.solve(scene)
+
+
+def field_maps(
+    study: StudySource,
+    at: Values,
+    cuts: Sequence[Cut],
+    wavelengths: Sequence[float],
+    *,
+    polarization: Polarization = "x",
+    solver: str = "yee",
+    accuracy: Accuracy = "standard",
+    threads: int = 1,
+) -> list[FieldMap]:
+    """E and H on each cut, at wavelengths within the study's band."""
+    study = load_study(study)
+    band = study.light.wavelengths
+    if not len(wavelengths) or min(wavelengths) < min(band) or max(wavelengths) > max(band):
+        raise InputError(
+            f"The materials are fitted from {min(band):g} to {max(band):g} {study.spec.unit}. "
+            f"Choose wavelengths in that range, not {list(wavelengths)}."
+        )
+    scene = study.scene(point_at(study, at))
+    scene = replace(scene, light=replace(scene.light, wavelengths=tuple(wavelengths)))
+    spec = choose_solver(study, solver, accuracy, None)
+    with progress_bar("simulating"), closing(spec.build(threads)) as built:
+        return built.fields(scene, cuts, polarization)
+
+
+@dataclass(frozen=True)
+class Preview:
+    study: Study
+    point: Real
+    scene: Scene = field(repr=False)
+    estimate: Estimate
+    grazing: list[float]
+    copies: int  # symmetric copies that come with each simulated structure
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        from metafarm.plots import cell_figure, png
+
+        return png(cell_figure(self.scene, self.study.spec.unit))
+
+
+def show(
+    study: StudySource,
+    at: Values = None,
+    *,
+    out: str | PathLike[str] | None = None,
+    solver: str = "yee",
+    accuracy: Accuracy = "standard",
+) -> Preview:
+    """Estimate one structure's cost, and draw it as a PNG at `out`. Nothing is simulated.
+
+    One that needs more memory than this machine has, or hours, is refused with its estimate.
+    """
+    study = load_study(study)
+    typical = sample(study.space, 1)[0]
+    point = point_at(
+        study, {name: typical[where] for name, where in study.space.slices.items()} | dict(at or {})
+    )
+    scene = study.scene(point)
+    estimate = Automatic().require_feasible(
+        study, SolverSpec(solver, study.settings(accuracy)), scene
+    )
+    if out is not None:
+        from metafarm.plots import cell_figure, save_png
+
+        save_png(cell_figure(scene, study.spec.unit), out)
+    named = np.array(study.light.wavelengths)[grazing(scene)].tolist()
+    return Preview(study, point, scene, estimate, named, len(find_twins(study)))

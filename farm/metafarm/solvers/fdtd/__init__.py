@@ -1,0 +1,1 @@
+"""The time-domain (FDTD) solvers, and the code that they share."""

@@ -1,0 +1,169 @@
+"""The exact answer for the uniform layers and the half-space on one side of the grid.
+
+Everything here is split into plane waves, as [wavelength, (TM, TE), y order, x order]. A wave's
+state on a plane is its tangential E and its G = ±(Hy, −Hx), signed so that E·G* points outwards.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from metafarm.common.arrays import Complex, Pair, Real
+from metafarm.response import Monitor, wavenumbers
+from metafarm.scene import Layer, Light, Medium, Scene
+
+NEAR_CUT_OFF = 0.3  # the value of |kz²/k²| at which an order's wavenumber is wholly the grid's
+
+
+@dataclass(frozen=True)
+class Exterior:
+    """Uniform layers, from the grid outwards, and the half-space beyond them."""
+
+    layers: tuple[Layer, ...]
+    medium: Medium
+
+
+class Face:
+    """The plane waves at one face of the grid's layers.
+
+    Any field there is a sum of two parts. One only leaves through the exterior. The other is what
+    arrives through it, and must vanish unless it is the incident light.
+    """
+
+    def __init__(
+        self,
+        light: Light,
+        medium: Medium,
+        side: int,
+        lattice: tuple[Pair, Pair, tuple[int, int]],
+        step: tuple[float, float, float],
+        exterior: Exterior | None,
+    ) -> None:
+        """Use `face_of`. `lattice` is the period, the Bloch wavevector and the highest orders."""
+        self._sign, self._omega = 2 * side - 1, light.omega[:, None, None]
+        self.orders = [np.arange(-last, last + 1) for last in lattice[2]]
+        (kx, ky), exact = wavenumbers(*lattice, step[:2]), wavenumbers(*lattice, (0.0, 0.0))
+        exact2, k2 = (
+            exact[0] ** 2 + exact[1] ** 2,
+            self._omega**2 * medium.permittivity(self._omega),
+        )
+        # Waves have the grid's own wavenumbers, but a diffracted one is cut off at the true place.
+        near = np.clip(1 - abs(exact2 / k2 - 1) / NEAR_CUT_OFF, 0, 1)
+        near[:, *lattice[2][::-1]] = 0
+        across2 = (1 - near) * (kx**2 + ky**2) + near * exact2
+        angle = np.arctan2(ky, kx)
+        self._cos, self._sin = np.cos(angle), np.sin(angle)
+        self._dz, self._inner = step[2], _Waves(medium, self._omega, across2)
+        self._half_step = np.sqrt(np.sqrt(1 - (self._inner.kz * self._dz / 2) ** 2))
+        # Thick layers need the true wavenumbers throughout.
+        self._lateral = (0.0, 0.0) if exterior else step[:2]
+        across2 = exact2 if exterior else across2
+        exterior = exterior or Exterior((), medium)
+        self._far = _Waves(exterior.medium, self._omega, across2).outgoing()
+        layers = [(_Waves(a.fill, self._omega, across2), a.thickness) for a in exterior.layers]
+        ones = np.ones_like(self._far[0])
+        self._leaving, self._arriving, self.gain = self._far, (ones, -ones), ones
+        for waves, thickness in layers[::-1]:
+            self._leaving, gain = waves.carry(self._leaving, thickness, inwards=True)
+            self.gain = self.gain * gain
+        for waves, thickness in layers:
+            self._arriving, _ = waves.carry(self._arriving, thickness, inwards=False)
+
+    def fields(self, monitor: Monitor) -> tuple[Complex, Complex]:
+        """E and G on the face, from a monitor half a cell outside it."""
+        e, g = (_turned(f, self._cos, self._sin) for f in (monitor.e, monitor.h))
+        g = self._sign * g
+        e = e - 0.5j * self._dz * self._inner.series * g
+        g = g - 0.5j * self._dz * self._inner.shunt * e
+        return e * self._half_step, g / self._half_step
+
+    def split(self, fields: tuple[Complex, Complex]) -> tuple[Complex, Complex]:
+        """The amplitudes of the leaving part, and of the arriving part."""
+        return _split(fields, self._leaving)
+
+    def echo(self, fields: tuple[Complex, Complex]) -> Real:
+        """By how much the absorbing boundary's echo of each wave changes r, times incident power.
+
+        Returns:
+            Two arrays, stacked. The second is the first-order change that reciprocity gives. The
+            first counts only the gain or loss of a wave that is far from travelling, since the
+            rest of its echo moves a resonance much less than the grid does.
+        """
+        outgoing, kz = self._inner.outgoing(), self._inner.kz
+        leaving, arriving = _split(fields, outgoing)
+        change = abs(leaving * arriving * (outgoing[0] + outgoing[1])) / 2
+        flux = (fields[0] * fields[1].conj()).real
+        stray = abs(flux - abs(leaving) ** 2 * (outgoing[0] * outgoing[1].conj()).real)
+        return np.array([np.where(kz.imag > 0.3 * self._omega[:, None], stray, change), change])
+
+    def incident_power(self) -> Real:
+        """The power that falls on the exterior, for an arriving amplitude of `gain`."""
+        far_e, far_g = self._far
+        crossed = self._arriving[0] * far_g - self._arriving[1] * far_e
+        return abs(crossed) ** 2 / (4 * abs(far_e * far_g))
+
+    def outside(self, leaving: Complex, arriving: Complex) -> Monitor:
+        """The exact fields on the exterior's outer face. `arriving` is in units of `gain`."""
+        e, g = (
+            _turned(leaving * self.gain * far + arriving * near, self._cos, -self._sin)
+            for far, near in zip(self._far, self._arriving, strict=True)
+        )
+        return Monitor(e, self._sign * g, 0.0, (self._lateral[0], self._lateral[1], 0.0))
+
+
+def face_of(
+    scene: Scene, side: int, bloch: Pair, monitor: Monitor, exterior: Exterior | None
+) -> Face:
+    """`side` is 0 below and 1 above. Without an `exterior`, the scene's half-space is meant."""
+    last = monitor.e.shape[3] // 2, monitor.e.shape[2] // 2
+    medium = scene.above if side else scene.below
+    return _faces(scene.light, medium, side, (scene.period, bloch, last), monitor.step, exterior)
+
+
+_faces = lru_cache(maxsize=4)(Face)  # a study's structures share them
+
+
+def _turned(field: Complex, cos: Real, sin: Real) -> Complex:
+    """A field's two components along axes that are turned by each order's own angle."""
+    return np.stack(
+        [cos * field[:, 0] + sin * field[:, 1], cos * field[:, 1] - sin * field[:, 0]], 1
+    )
+
+
+def _split(
+    fields: tuple[Complex, Complex], leaving: tuple[Complex, Complex]
+) -> tuple[Complex, Complex]:
+    """Write (E, G) as a·leaving + b·(1, −1). No passive exterior makes those two parallel."""
+    a = (fields[0] + fields[1]) / (leaving[0] + leaving[1])
+    return a, fields[0] - a * leaving[0]
+
+
+class _Waves:
+    """In a uniform medium, going outwards, dE/dz = i·series·G and dG/dz = i·shunt·E."""
+
+    def __init__(self, medium: Medium, omega: Real, across2: Real) -> None:
+        self._pec, eps = medium.pec, medium.permittivity(omega)
+        # The tiny loss picks the decaying root, and keeps an order at its cut-off finite.
+        kz2 = omega**2 * (eps + 1e-14j) - across2
+        self.kz = np.sqrt(kz2)[:, None]
+        self.series = np.stack(np.broadcast_arrays(kz2 / (omega * eps), omega), axis=1)
+        self.shunt = np.stack(np.broadcast_arrays(omega * eps, kz2 / omega), axis=1)
+
+    def outgoing(self) -> tuple[Complex, Complex]:
+        """(E, G) of a wave that leaves, scaled so that both stay finite at its cut-off."""
+        e, g = np.ones_like(self.series), np.ones_like(self.series)
+        e[:, 0], g[:, 1] = self.kz[:, 0] / self.shunt[:, 0], self.kz[:, 0] / self.series[:, 1]
+        return (0 * e, 1 + 0 * g) if self._pec else (e, g)
+
+    def carry(
+        self, fields: tuple[Complex, Complex], thickness: float, *, inwards: bool
+    ) -> tuple[tuple[Complex, Complex], Complex]:
+        """The fields on the other side of a layer, times exp(i·kz·thickness), and that factor."""
+        if self._pec:
+            return self.outgoing(), 0 * self.kz
+        change = np.expm1(2j * self.kz * thickness) / 2
+        cosine, sine = 1 + change, change / self.kz * (-1 if inwards else 1)
+        e, g = fields
+        carried = cosine * e + sine * self.series * g, cosine * g + sine * self.shunt * e
+        return carried, np.exp(1j * self.kz * thickness)

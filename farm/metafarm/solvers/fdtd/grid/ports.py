@@ -1,0 +1,157 @@
+"""Combines runs into the answer that perfect boundaries and exact outer layers would give.
+
+A run is a true solution inside the grid, whatever its absorbing boundaries send back. So if some
+diffraction order is also driven in a run of its own, a sum of the runs can be found in which that
+order meets the exterior exactly. Such an order is called a port here.
+
+Two kinds of order become ports: those that a thick outer layer reflects, and those whose echo from
+the boundary turns out to matter, as it does at an order's cut-off or on a guided-mode resonance.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from metafarm.common.arrays import Integers, Real
+from metafarm.response import Monitor, Scattering, energy_error, scatter
+from metafarm.solvers.fdtd.grid.exterior import Face, face_of
+from metafarm.solvers.fdtd.grid.run import Outcome, Port, Recording, Run, joined
+from metafarm.solvers.fdtd.grid.sources import Source
+from metafarm.solvers.settings import Settings
+
+MOST_ADDED = 40  # runs that a boundary's echo may add, before the result is given up on
+ROUNDS = 4  # of adding ports, or of settling the runs more closely
+FAINT = 0.003  # echoes this weak are left, even if they show in the balance of energy
+CORRECTION = 20.0  # a run that only corrects an echo may settle this many times less closely
+
+
+def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -> Outcome:
+    """Solve a run. `record` steps one source until its fields have settled."""
+    if run.cuts:  # a map shows one run's fields
+        only = record(run)
+        result = scatter(run.scene, run.bloch, *only.monitors)
+        return Outcome(result, only.settled and only.resolved, only.cell_steps, only.maps)
+    ports, cell_steps = _closed(run, run.ports), 0
+    recordings: dict[Source, Recording] = {}
+    most = len(sources_for(run, ports)) + MOST_ADDED
+    # Runs that are added later drive only the wavelengths that are still in doubt.
+    doubtful, pieces = np.ones(len(run.scene.light.wavelengths), bool), []
+    for _ in range(ROUNDS):
+        for source in sources_for(run, ports):
+            if source not in recordings:
+                recordings[source] = record(replace(run, source=source))
+                cell_steps += recordings[source].cell_steps
+        main = recordings[Source()]
+        faces = [
+            face_of(run.scene, side, run.bloch, main.monitors[side], run.exteriors[side])
+            for side in (0, 1)
+        ]
+        result, echoes = _combine(run, faces, ports, [r.monitors for r in recordings.values()])
+        harmful, whole = echoes
+        total = harmful.sum(axis=1)
+        clean = settings.conserves(run.outer_scene, result) & (total < settings.echo_tolerance)
+        clean &= (total <= 2 * FAINT) | (energy_error(run.outer_scene, result) < 3 * FAINT)
+        if len(recordings) > 1:
+            # A resonance between the grid and its exterior magnifies what each run lacks.
+            earlier, _ = _combine(run, faces, ports, [r.earlier for r in recordings.values()])
+            clean &= result.distance(earlier) < 5 * settings.settling_tolerance
+        if not all(recording.settled for recording in recordings.values()):
+            break
+        loud = _loudest(harmful[doubtful & ~clean], min(settings.echo_tolerance / 4, FAINT))
+        # An echo is cancelled wherever it shows, or the correction would end in a step.
+        clean &= whole[:, loud].sum(axis=1) < FAINT
+        pieces.append((np.flatnonzero(doubtful & clean), result))
+        doubtful &= ~clean
+        if not doubtful.any():
+            break
+        run = replace(run, focus=tuple(np.flatnonzero(doubtful).tolist()))
+        waves = _waves(faces)
+        more = _closed(run, (waves[at] for at in loud)) - ports
+        if more and len(sources_for(run, ports | more)) <= most:
+            ports, run = ports | more, replace(run, closeness=CORRECTION)
+        elif not more and run.closeness >= 1:
+            run, recordings = replace(run, closeness=0.1), {}
+        else:
+            break
+    pieces.append((np.flatnonzero(doubtful), result))
+    together = joined([(at, Outcome(found.take(at), True, 0)) for at, found in pieces]).scattering
+    return Outcome(together, main.resolved and not doubtful.any(), cell_steps)
+
+
+def sources_for(run: Run, ports: Iterable[Port]) -> list[Source]:
+    """The incident wave's source, and those of the ports that the cell's mirrors leave distinct."""
+    uniform = run.scene.envelope.uniform
+    mirrors = run.mirrors() if ports else []
+    mirrored = [
+        m is not None or (uniform[at] and not run.bloch[at]) for at, m in enumerate(mirrors)
+    ]
+    sources = [Source()]
+    for side, kind, *order in sorted(_closed(run, ports)):
+        kx, ky = abs(run.bloch + 2 * np.pi * np.divide(order, run.scene.period))
+        component = kind ^ bool(ky > kx)  # the one that lies more nearly along the wave's E
+        # About a mirror Ex is even and Ey is odd, so Ey has no zeroth order.
+        if all(m >= component for m, mirror in zip(order, mirrored, strict=True) if mirror):
+            sources.append(Source(side, component, (order[0], order[1])))
+    return list(dict.fromkeys(sources))
+
+
+def _closed(run: Run, ports: Iterable[Port]) -> set[Port]:
+    """Add the opposite orders along each axis with no Bloch phase, where sources are real."""
+    signs = list(product(*((1,) if k else (1, -1) for k in run.bloch)))
+    return {(side, kind, m * x, n * y) for side, kind, m, n in ports for x, y in signs}
+
+
+def _combine(
+    run: Run, faces: list[Face], ports: set[Port], runs: list[list[Monitor]]
+) -> tuple[Scattering, Real]:
+    """Return the result, and both kinds of `Face.echo` that remain, as [kind, wavelength, wave]."""
+    fields = [
+        np.array([face.fields(monitors[at]) for monitors in runs]) for at, face in enumerate(faces)
+    ]
+    arriving = [face.split((f[:, 0], f[:, 1]))[1] for face, f in zip(faces, fields, strict=True)]
+    # Light along x is TM, unless its plane of incidence is yz.
+    incident = (0, int(bool(run.bloch[1])), *_place(faces[0], 0, 0))
+    rows = [(side, kind, *_place(faces[side], m, n)) for side, kind, m, n in ports]
+    rows = list(dict.fromkeys([incident, *rows]))
+    matrix = np.array([arriving[side][:, :, p, y, x] for side, p, y, x in rows]).transpose(2, 0, 1)
+    size = np.linalg.norm(matrix, axis=1)
+    first = (
+        np.linalg.pinv(matrix / size[:, None])[:, :, 0] if len(runs) > 1 else size / matrix[:, 0]
+    )
+    weights = first / size * faces[0].gain[:, *incident[1:]][:, None]
+
+    monitors, echoes = [], []
+    for side, (face, each) in enumerate(zip(faces, fields, strict=True)):
+        e, g = np.einsum("wr,rfwpyx->fwpyx", weights, each)
+        light = np.zeros(e.shape[1:])
+        if side == 0:
+            light[incident[1:]] = 1
+        monitors.append(face.outside(face.split((e, g))[0], light))
+        echoes.append(face.echo((e, g)))
+    for side, kind, y, x in rows:
+        echoes[side][..., kind, y, x] = 0
+    power = faces[0].incident_power()[:, *incident[1:]][:, None]
+    flat = np.concatenate([echo.reshape(2, len(power), -1) for echo in echoes], axis=2)
+    return scatter(run.outer_scene, run.bloch, *monitors), flat / power
+
+
+def _place(face: Face, m: int, n: int) -> tuple[int, int]:
+    """The (y, x) indices of an order."""
+    return n + len(face.orders[1]) // 2, m + len(face.orders[0]) // 2
+
+
+def _waves(faces: list[Face]) -> list[Port]:
+    """Every recorded wave on both sides, in the order of the echoes' last axis."""
+    return [
+        (side, kind, int(m), int(n))
+        for side, face in enumerate(faces)
+        for kind, n, m in product((0, 1), face.orders[1], face.orders[0])
+    ]
+
+
+def _loudest(echoes: Real, limit: float) -> Integers:
+    """The fewest columns of [wavelength, wave] echoes without which no row sums to over `limit`."""
+    order = np.argsort(echoes, axis=1)
+    return np.unique(order[np.take_along_axis(echoes, order, axis=1).cumsum(axis=1) > limit])

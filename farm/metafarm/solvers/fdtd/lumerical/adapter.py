@@ -1,0 +1,101 @@
+"""The `Solver` that builds each run in Lumerical, runs it there and reads its fields."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from metafarm.common.errors import LicenceBusy, SetupError, SolverCrash
+from metafarm.scene import Scene
+from metafarm.scene.poles import fit_error
+from metafarm.solvers.estimate import Estimate
+from metafarm.solvers.fdtd.grid.run import Outcome, Run
+from metafarm.solvers.fdtd.lumerical.calls import Call
+from metafarm.solvers.fdtd.lumerical.layout import Layout, plan_layout
+from metafarm.solvers.fdtd.lumerical.project import build
+from metafarm.solvers.fdtd.lumerical.results import read_outcome
+from metafarm.solvers.fdtd.lumerical.session import Session, find_installation, load_package
+from metafarm.solvers.fdtd.lumerical.structures import material_name
+from metafarm.solvers.fdtd.time_domain import RunSolver
+from metafarm.solvers.settings import Settings
+
+MAX_REFIT_ERROR = 0.02  # of ε, between Lumerical's fit and the poles that it was sampled from
+# Guesses, like the two rates below: none was measured.
+PROGRAM_BYTES = 500_000_000
+MONITOR_BYTES = 400  # for each point and wavelength: six components, there and here
+
+
+class LumericalSolver(RunSolver):
+    """Starts Lumerical for its first run, keeps it, and starts another if it dies."""
+
+    revision = 2
+    licensed = True
+    cell_steps_per_second = 2e7
+    bytes_per_cell = 200
+
+    def __init__(self, settings: Settings | None = None, threads: int = 1) -> None:
+        super().__init__(settings, threads)
+        self._session: Session | None = None
+        self._earlier_seconds = 0.0
+
+    @classmethod
+    def check(cls) -> str:
+        """Takes no licence, and so does not show that one can be had."""
+        return f"{find_installation()}, through ansys-lumerical-core {load_package().__version__}"
+
+    @classmethod
+    def estimate(cls, scene: Scene, settings: Settings) -> Estimate:
+        cost = super().estimate(scene, settings)
+        x, y, planes = cost.grid
+        # Each half-space is a wavelength deep and has a PML about as thick.
+        deeper = planes + round(4 * settings.level.points_per_wavelength)
+        monitors = x * y * len(scene.light.wavelengths) * MONITOR_BYTES
+        return replace(
+            cost,
+            grid=(x, y, deeper),
+            seconds=cost.seconds * deeper / planes,
+            longest_seconds=cost.longest_seconds * deeper / planes,
+            bytes=cost.bytes * deeper // planes + monitors + PROGRAM_BYTES,
+        )
+
+    def complete(self, run: Run) -> Outcome:
+        layout = plan_layout(run, self.settings)
+        calls = build(layout)
+        if self._session is None or not self._session.alive:
+            self.close()
+            self._session = Session(self.threads)
+        try:
+            for call in calls:
+                self._session.send(call)
+            _check_fits(self._session, layout)
+            return read_outcome(self._session, layout, decayed=self._session.run())
+        except LicenceBusy, SetupError, SolverCrash, KeyboardInterrupt:
+            # Waiting for an engine's seat while holding the program's could starve every worker.
+            self.close()
+            raise
+
+    def cpu_seconds(self) -> float:
+        theirs = self._session.processes.cpu_seconds() if self._session else 0.0
+        return time.process_time() + self._earlier_seconds + theirs
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+            self._earlier_seconds += self._session.processes.cpu_seconds()
+            self._session = None
+
+
+def _check_fits(session: Session, layout: Layout) -> None:
+    """Lumerical steps its own fit of the samples, and does not say when that fit is poor."""
+    omega = np.unique(layout.run.scene.light.omega)
+    frequencies = layout.hertz(omega)[:, None], *layout.hertz(np.array(layout.band))
+    for medium in layout.run.scene.media:
+        if not medium.dispersive:
+            continue
+        index = session.send(Call("getfdtdindex", (material_name(layout, medium), *frequencies)))
+        error = fit_error(medium, omega, np.ravel(index) ** 2)
+        if not error <= MAX_REFIT_ERROR:
+            raise SetupError(
+                f"Lumerical's fit of {medium.name} is off by {error:.1%} in ε, and "
+                f"{MAX_REFIT_ERROR:.0%} is allowed. Narrow the band, or use another solver."
+            )

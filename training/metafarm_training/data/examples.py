@@ -1,0 +1,225 @@
+"""The rows that a model learns from. Their outputs stay in the shards until they are read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any, Self
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metafarm.common.arrays import Flags, Integers, Real
+from metafarm.common.errors import DatasetError
+from metafarm.common.storage import Folder, Location
+from metafarm.dataset import Dataset, open_dataset
+from metafarm.dataset.remote import Served
+from metafarm.dataset.schema import Header, differences, digest, matrix, points_of
+from metafarm.study import Study
+from metafarm.study.copy_checks import holds_at
+from metafarm.study.sampling import find_rows
+from metafarm.study.symmetric_copies import Twin, find_twins
+
+ROUNDING = 1e-6  # of imported values, which are stored in single precision
+COMPARED_VALUES = 1 << 24  # held in memory at once
+
+
+@dataclass(frozen=True)
+class Shard:
+    dataset: Dataset
+    name: str
+
+    def read(self, columns: list[str], places: Integers) -> Real:
+        table = self.dataset.read_shard(self.name, columns).take(places)
+        return np.hstack([matrix(table[name]) for name in columns])
+
+
+Reader = Callable[[Shard, list[str], Integers], Real]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """
+    Attributes:
+        origins: For each point, its shard's index, its row there, and the index in `twins` of the
+            symmetry that turns that row into this one, or −1.
+    """
+
+    header: Header
+    points: Real
+    origins: Integers
+    shards: Sequence[Shard]
+    sources: list[dict[str, Any]]
+    twins: Sequence[Twin]
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @property
+    def study(self) -> Study:
+        return self.header.study
+
+    def take(self, rows: Integers | Flags | slice) -> Self:
+        return replace(self, points=self.points[rows], origins=self.origins[rows])
+
+    @cached_property
+    def values(self) -> Real:
+        """Each row's outputs, laid end to end in the study's order."""
+        return self.read(Shard.read)
+
+    def read(self, reader: Reader) -> Real:
+        """As `values`. Only the shards that hold these rows are fetched."""
+        study, (shards, places, twin_of) = self.study, self.origins.T
+        values = np.empty((len(self), study.output_count), np.float32)
+        order = np.argsort(shards, kind="stable")
+        numbers, starts = np.unique(shards[order], return_index=True)
+        for number, rows in zip(numbers, np.split(order, starts[1:]), strict=False):
+            values[rows] = reader(self.shards[number], list(study.outputs), places[rows])
+        for at, twin in enumerate(self.twins):
+            copies = twin.outputs(study.split(values[twin_of == at]))
+            values[twin_of == at] = np.hstack(list(copies.values()))
+        return values
+
+    def keeping(self, outputs: Sequence[str] | None) -> Self:
+        """The same rows with fewer columns."""
+        study = self.study.keeping(outputs)
+        if study is self.study:
+            return self
+        return replace(self, header=replace(self.header, study=study), twins=find_twins(study))
+
+    def with_twins(self) -> Self:
+        """Add each missing symmetric copy, of the rows at which the symmetry holds."""
+        points, origins = self.points, self.origins
+        for at, twin in enumerate(self.twins):
+            image = twin.apply(self.study, self.points)
+            new = find_rows(image, points) < 0
+            new[new] = holds_at(self.study, twin, self.points[new])
+            copies = np.column_stack([self.origins[new, :2], np.full(new.sum(), at)])
+            points, origins = np.vstack([points, image[new]]), np.vstack([origins, copies])
+        return replace(self, points=points, origins=origins)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the shards that hold these rows. Other spectra give another digest."""
+        names = (self.shards[at].name for at in np.unique(self.origins[:, 0]))
+        return digest(" ".join(sorted(name.rpartition("-")[2] for name in names)).encode())
+
+    @cached_property
+    def families(self) -> Integers:
+        return families(self.study, self.twins, self.points)
+
+    def split(
+        self, count: int, *, from_end: bool = False, spared: Flags | None = None
+    ) -> tuple[Self, Self]:
+        """The other structures, and `count` of them. Symmetric copies stay together.
+
+        The choice depends on the points alone, so a structure keeps its side as a dataset grows.
+        `spared` rows are taken last.
+        """
+        keys, first = np.unique(self.families, return_index=True)
+        keys = keys if spared is None else keys[np.argsort(spared[first], kind="stable")]
+        held = np.isin(self.families, (keys[::-1] if from_end else keys)[:count])
+        return self.take(~held), self.take(held)
+
+    @property
+    def structures(self) -> int:
+        return len(np.unique(self.families))
+
+
+def families(study: Study, twins: Sequence[Twin], points: Real) -> Integers:
+    """A pseudo-random number for each point, which its symmetric copies share."""
+    import pandas as pd
+
+    images = [study.space.rounded(points), *(twin.apply(study, points) for twin in twins)]
+    keys = [pd.util.hash_pandas_object(pd.DataFrame(image), index=False) for image in images]
+    # Hashed again, or a structure with many distinct copies would tend to a low number.
+    return pd.util.hash_array(np.min(keys, axis=0))
+
+
+def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> Examples:
+    """Join datasets of one study, solver and accuracy.
+
+    A structure that two of them hold counts once, and is refused if their spectra differ.
+    """
+    first = datasets[0]
+    for other in datasets[1:]:
+        for found in differences(first.header.identity(), other.header.identity()):
+            raise DatasetError(
+                f"{other.folder} cannot be trained on together with {first.folder}: {found}. "
+                "Train a model for each."
+            )
+    study = first.study
+    indexes = [_index(dataset, ["id", "status", *study.spec.parameters]) for dataset in datasets]
+    table = pa.concat_tables(table for table, _ in indexes)
+    counts = np.array([count for _, counts in indexes for count in counts], int)
+    settled = pc.equal(table["status"], "ok").to_numpy()
+    rows = np.flatnonzero(settled | unconverged)
+    # Sorting by id makes the model independent of the order in which the workers finished.
+    rows = rows[np.lexsort([table["id"].take(rows).to_numpy().astype(str), ~settled[rows]])]
+    shard = counts.cumsum().searchsorted(rows, "right")
+    places = rows - (counts.cumsum() - counts)[shard]
+    joined = Examples(
+        first.header,
+        points_of(study.space, table.take(rows)),
+        np.column_stack([shard, places, np.full(len(rows), -1)]),
+        [Shard(dataset, name) for dataset in datasets for name in dataset.shards],
+        [*map(_source, datasets)],
+        find_twins(study),
+    )
+    earliest = find_rows(joined.points, joined.points)
+    repeated = earliest != np.arange(len(joined))
+    compared = repeated & settled[rows]
+    _require_agreement(joined.take(earliest[compared]), joined.take(compared))
+    return joined.take(~repeated)
+
+
+def _require_agreement(ones: Examples, others: Examples) -> None:
+    """Refuse pairs of rows that have the same point but, beyond numerical noise, other values."""
+    solver = ones.header.solver
+    allowed = ROUNDING if solver.name == "imported" else solver.settings.energy_tolerance
+    names = np.array([shard.name for shard in ones.shards], str)
+    # A shard's name holds its hash, so the same row of two copies of it need not be read.
+    (shard, place, _), (other_shard, other_place, _) = ones.origins.T, others.origins.T
+    pairs = np.flatnonzero((names[shard] != names[other_shard]) | (place != other_place))
+    pairs = pairs[np.lexsort([other_shard[pairs], shard[pairs]])]
+    step = max(1, COMPARED_VALUES // ones.study.output_count)
+    for part in (pairs[start : start + step] for start in range(0, len(pairs), step)):
+        gaps = abs(ones.take(part).values - others.take(part).values).max(axis=1)
+        if gaps.max() > allowed:
+            at = part[gaps.argmax()]
+            one, other = (ones.shards[n[at]].dataset.folder for n in (shard, other_shard))
+            raise DatasetError(
+                f"{one} and {other} give different spectra for the same structure "
+                f"({ones.study.space.describe(ones.points[at])}): they differ by "
+                f"{gaps.max():.3g}. One model cannot learn both, so train a model for each."
+            )
+
+
+def _index(dataset: Dataset, columns: list[str]) -> tuple[pa.Table, list[int]]:
+    """Some columns of every row, and the length of each shard."""
+    if isinstance(dataset.folder, Served):
+        return dataset.skim(columns), [dataset.folder.row_counts[name] for name in dataset.shards]
+    empty = dataset.header.table([]).select(columns)
+    tables = [table.cast(empty.schema) for table in dataset.tables(columns)]
+    return pa.concat_tables([empty, *tables]), [*map(len, tables)]
+
+
+def _source(dataset: Dataset) -> dict[str, Any]:
+    uri = dataset.folder.uri
+    source = {"name": uri.rpartition("/")[2], "snapshot": dataset.snapshot}
+    if isinstance(dataset.folder, Served):
+        source |= {"name": unquote(source["name"]), "url": uri}
+    return source
+
+
+Rows = tuple[Real, Real]  # points and values
+
+
+Datasets = Location | Sequence[Location]
+
+
+def open_examples(datasets: Datasets, *, unconverged: bool = False) -> Examples:
+    places = [datasets] if isinstance(datasets, str | PathLike | Folder) else datasets
+    return load_examples([open_dataset(place) for place in places], unconverged=unconverged)

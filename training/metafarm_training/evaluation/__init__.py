@@ -1,0 +1,1 @@
+"""Measures a model's errors on rows that it has not seen, and draws them."""

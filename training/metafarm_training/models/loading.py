@@ -1,0 +1,34 @@
+"""Opens a stored model as what it is."""
+
+from metafarm.common.errors import InputError
+from metafarm.common.storage import Location
+from metafarm_training.models.inverse import Inverse
+from metafarm_training.models.model_folder import Model, read_model
+from metafarm_training.models.surrogate import Surrogate
+from metafarm_training.recipes.recipe import Recipe
+
+
+def kind_of(recipe: Recipe) -> type[Model]:
+    return Inverse if recipe.inverse else Surrogate
+
+
+def load_model(location: Location | Model) -> Model:
+    """Load a `Surrogate` or an `Inverse` from its folder, or from the campaign that holds it."""
+    if isinstance(location, Model):
+        return location
+    header, recipe, *rest = read_model(location)
+    return kind_of(recipe).assemble(header, recipe, *rest)  # type: ignore[arg-type]
+
+
+def load_surrogate(location: Location | Model) -> Surrogate:
+    model = load_model(location)
+    found = model.surrogate if isinstance(model, Inverse) else model
+    if not isinstance(found, Surrogate):
+        raise InputError("This model proposes structures, and predicts no spectra. Use `invert`.")
+    return found
+
+
+def load_inverse(location: Location | Model) -> Inverse:
+    if not isinstance(model := load_model(location), Inverse):
+        raise InputError("This is not an inverse model. Train one with `--recipe inverse`.")
+    return model

@@ -1,0 +1,10 @@
+"""A network's weights, and their form on disk."""
+
+import safetensors.torch
+from torch import Tensor
+
+State = dict[str, Tensor]
+
+
+def pack(state: State) -> bytes:
+    return safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in state.items()})

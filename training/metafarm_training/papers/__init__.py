@@ -1,0 +1,1 @@
+"""The presets and the baseline networks of the papers that metafarm reproduces."""

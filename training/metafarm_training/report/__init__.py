@@ -1,1 +1,0 @@
-"""Charts, and a campaign's report."""
