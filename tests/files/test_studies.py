@@ -72,7 +72,7 @@ def test_many_points_are_judged_as_each_one_alone(constraint):
 
 def test_a_constraint_that_cannot_be_evaluated_is_explained():
     with pytest.raises(StudyError, match=r"constraints\[0\].*division by zero"):
-        feasible(Space(UNIT, ("1 / (a - a) > 0",)), np.ones((2, 2)))
+        Space(UNIT, ("1 / (a - a) > 0",)).feasible(np.ones((2, 2)))
 
 
 def test_a_structure_that_takes_long_to_draw_is_refused_with_its_cost(file):

@@ -18,6 +18,7 @@ from metafarm.devices.layout import Layout
 from metafarm.optics.propagation import Waves
 from metafarm.run.simulate import choose_solver
 from metafarm.scene.cell import Polarization
+from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 
 TOLERANCE = 0.02  # of the worst of many thousand samples; the mean one is far closer
@@ -38,7 +39,7 @@ def exit_field(
     *,
     padding: float = 0.0,
     tolerance: float = TOLERANCE,
-    solver: str = "yee",
+    solver: str = DEFAULT_SOLVER,
     accuracy: Accuracy = "draft",
 ) -> Complex:
     """The travelling light at the exit face, as [wavelength, input, (Ex, Ey), y, x].

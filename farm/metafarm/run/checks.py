@@ -13,7 +13,7 @@ from metafarm.dataset.schema import METADATA, Header, digest, matrix
 from metafarm.run.generate import generate
 from metafarm.run.placement import Automatic
 from metafarm.run.simulate import choose_solver
-from metafarm.solvers import SolverSpec
+from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study
 from metafarm.study.outputs import POWERS
@@ -64,7 +64,7 @@ def simulate_again(
     study: Study,
     points: Real,
     folder: Folder,
-    solver: str = "yee",
+    solver: str = DEFAULT_SOLVER,
     accuracy: Accuracy = "standard",
     address: str | None = None,
     label: str | None = None,

@@ -8,7 +8,7 @@ from metafarm.common.storage import Folder, Location
 from metafarm.dataset.points import Points, read_points
 from metafarm.run.generate import Progress, generate
 from metafarm.run.placement import Automatic
-from metafarm.solvers import SolverSpec
+from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
 from metafarm.solvers.settings import LEVELS, Accuracy
 from metafarm.study import Study, load_study, sampling
 from metafarm.study.loading import StudySource
@@ -24,7 +24,7 @@ def simulate(
     grid: bool = False,
     points: Points | None = None,
     outputs: Sequence[str] | None = None,
-    solver: str = "yee",
+    solver: str = DEFAULT_SOLVER,
     accuracy: Accuracy = "standard",
     workers: int | None = None,
     address: str | None = None,

@@ -18,7 +18,7 @@ from metafarm.run.simulate import choose_solver
 from metafarm.run.sweep import axes_of, point_at, solve_grid, solve_table
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
-from metafarm.solvers import SolverSpec
+from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Accuracy
@@ -34,7 +34,7 @@ def solve(
     study: StudySource,
     at: Values | Points = None,
     *,
-    solver: str = "yee",
+    solver: str = DEFAULT_SOLVER,
     accuracy: Accuracy = "standard",
     threads: int | None = None,
     workers: int | None = None,
@@ -89,7 +89,7 @@ def field_maps(
     wavelengths: Sequence[float],
     *,
     polarization: Polarization = "x",
-    solver: str = "yee",
+    solver: str = DEFAULT_SOLVER,
     accuracy: Accuracy = "standard",
     threads: int = 1,
 ) -> list[FieldMap]:
@@ -129,7 +129,7 @@ def show(
     at: Values = None,
     *,
     out: str | PathLike[str] | None = None,
-    solver: str = "yee",
+    solver: str = DEFAULT_SOLVER,
     accuracy: Accuracy = "standard",
 ) -> Preview:
     """Estimate one structure's cost, and draw it as a PNG at `out`. Nothing is simulated.

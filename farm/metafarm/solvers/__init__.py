@@ -16,6 +16,7 @@ from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Settings
 
+DEFAULT_SOLVER = "yee"
 ENTRY_POINTS = "metafarm.solvers"
 GPU_SWITCH = "METAFARM_GPU"
 
@@ -90,7 +91,7 @@ def _load(name: str) -> type[Solver]:
 class SolverSpec:
     """Enough to build a solver in another process."""
 
-    name: str = "yee"
+    name: str = DEFAULT_SOLVER
     settings: Settings = field(default_factory=Settings)
 
     @property

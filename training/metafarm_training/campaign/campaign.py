@@ -20,6 +20,7 @@ from metafarm.run.generate import generate
 from metafarm.run.placement import Automatic, estimate_for
 from metafarm.run.replay import Replay
 from metafarm.run.simulate import choose_solver
+from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study, load_study
 from metafarm.study.loading import StudySource
@@ -74,7 +75,7 @@ class Options:
     candidates: Points | None = None
     from_dataset: Location | None = None
     from_model: Location | None = None
-    solver: str = "yee"
+    solver: str = DEFAULT_SOLVER
     accuracy: Accuracy = "standard"
     workers: int | None = None
     address: str | None = None

@@ -14,7 +14,7 @@ from metafarm.plots import png
 from metafarm.run.checks import DESIGN, DESIGN_VERSION, Checked, check
 from metafarm.run.simulate import choose_solver
 from metafarm.run.solve import Values, point_at
-from metafarm.solvers import SolverSpec
+from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study, load_study
 from metafarm.study.loading import StudySource
@@ -58,7 +58,7 @@ class Subject:
         at: Values = None,
         out: Location | None = None,
         output: str | None = None,
-        solver: str = "yee",
+        solver: str = DEFAULT_SOLVER,
         accuracy: Accuracy = "standard",
         address: str | None = None,
     ) -> Subject:

@@ -24,6 +24,7 @@ from metafarm.optics.propagation import Waves
 from metafarm.plots import png
 from metafarm.run.checks import simulate_again
 from metafarm.scene.symmetry import is_copy
+from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm_training.design.arrays.descent import descend, predicted, trim_zero_order
 from metafarm_training.models.loading import load_surrogate
@@ -58,7 +59,7 @@ class Options:
     gap: float | None = None
     errors: Sequence[float] | None = None
     check: bool | None = None
-    solver: str = "yee"
+    solver: str = DEFAULT_SOLVER
     accuracy: Accuracy = "draft"
     seed: int = 0
     watch: Callable[[str], None] = lambda doing: None

@@ -21,6 +21,7 @@ from metafarm.optics.propagation import Beam, Waves, retrieve_phase
 from metafarm.plots import png
 from metafarm.response import circular
 from metafarm.run.checks import simulate_again
+from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm.study.spec import MAX_SITES
 from metafarm_training.design.arrays.fins import jones
@@ -43,7 +44,7 @@ def design_dual_band(
     distance: float | None = None,
     levels: int = 8,
     check: bool = False,
-    solver: str = "yee",
+    solver: str = DEFAULT_SOLVER,
     accuracy: Accuracy | None = None,
     address: str | None = None,
     watch: Callable[[str], None] = lambda doing: None,

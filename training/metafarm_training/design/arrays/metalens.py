@@ -15,6 +15,7 @@ from metafarm.devices.layout import Layout, pitch_of, site_centers
 from metafarm.devices.results import new_device
 from metafarm.run.checks import place_for
 from metafarm.run.simulate import choose_solver, simulate
+from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study
 from metafarm.study.scaling import scaled_laterally
@@ -44,7 +45,7 @@ def design_metalens(
     sweep: Sequence[float] | None = None,
     check: bool | None = None,
     corrections: int = 2,
-    solver: str = "yee",
+    solver: str = DEFAULT_SOLVER,
     accuracy: Accuracy = "draft",
     address: str | None = None,
     watch: Callable[[str], None] = lambda doing: None,
