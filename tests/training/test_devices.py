@@ -104,9 +104,8 @@ def test_a_hologram_loses_its_zero_order_and_can_be_made(gallery, tmp_path):
     assert len(windows) == 256
 
 
-def test_a_deflector_gains_by_full_wave_simulation(gallery, tmp_path):
-    diameters = gallery / "macrocell-diameter" / "model"
-    found = metafarm.design_deflector(tmp_path, sites=4, diameters=diameters, errors=[])["figures"]
+def test_a_deflector_gains_by_full_wave_simulation(tmp_path):
+    found = metafarm.design_deflector(tmp_path, positions=None, errors=[])["figures"]
     before, after = (found[f"full-wave, x, {when}"] for when in ("before", "after"))
     assert after["efficiency"] > before["efficiency"] > 0.5
     predicted_before = found["surrogate, x, before"]["transmittance"]

@@ -24,7 +24,6 @@ from metafarm.optics.propagation import Waves
 from metafarm.plots import png
 from metafarm.run.checks import simulate_again
 from metafarm.scene.symmetry import is_copy
-from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm_training.design.arrays.descent import descend, predicted, trim_zero_order
 from metafarm_training.models.loading import load_surrogate
@@ -39,30 +38,27 @@ SIZE_STRIDE, SHIFT_STRIDE = 0.12, 0.4  # of a range, over the root of the number
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """
-    Attributes:
-        diameters: A model of a macrocell whose sites have one parameter, a size. The default,
-            `built-in`, is of silicon pillars on sapphire, and is installed with metafarm.
-        positions: A model of the same macrocell with listed sizes, and shifts, or `built-in`.
-            Without it the pillars stay centred.
-        iterations: Of each stage. By default 100, and fewer on more than 30,000 sites.
-        position_step: By default the study's `step`.
-        gap: The least distance between two pillars. By default 50 nm.
-        errors: Of all sizes at once, for the sensitivity. By default ±5 and ±10 nm.
-        check: Simulate the whole array, before and after. By default, up to 40 sites a side.
-    """
+    """The arguments that holograms and deflectors share. `design_hologram` explains each."""
 
-    diameters: Location = BUILT_IN
-    positions: Location | None = None
-    iterations: int | None = None
-    position_step: float | None = None
-    gap: float | None = None
-    errors: Sequence[float] | None = None
-    check: bool | None = None
-    solver: str = DEFAULT_SOLVER
-    accuracy: Accuracy = "draft"
-    seed: int = 0
-    watch: Callable[[str], None] = lambda doing: None
+    diameters: Location
+    positions: Location | None
+    iterations: int | None
+    position_step: float | None
+    gap: float | None
+    errors: Sequence[float] | None
+    check: bool | None
+    solver: str
+    accuracy: Accuracy
+    seed: int
+    watch: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        if self.iterations is not None and self.iterations < 1:
+            raise InputError(f"--iterations must be at least 1, not {self.iterations}.")
+        if self.position_step is not None and not 0 < self.position_step < np.inf:
+            raise InputError(f"--position-step must be positive, not {self.position_step:g}.")
+        if self.gap is not None and not 0 <= self.gap < np.inf:
+            raise InputError(f"--gap must be zero or more, not {self.gap:g}.")
 
 
 def _network(model: Location, role: str) -> SiteNetwork:
@@ -74,11 +70,20 @@ def _network(model: Location, role: str) -> SiteNetwork:
     return network
 
 
+def _shifter(model: Location | None, sizer: SiteNetwork) -> SiteNetwork | None:
+    """Load the network that knows of shifted pillars, or return None if they stay centred."""
+    if not model or model == "none":
+        return None
+    if model == BUILT_IN and sizer.site.physics() != _network(model, "diameters").site.physics():
+        return None
+    return _network(model, "positions")
+
+
 class Designer:
     def __init__(self, options: Options, size: int) -> None:
         self.options, self.size, self._show = options, size, options.watch
         self.sizer = _network(options.diameters, "diameters")
-        self.shifter = _network(options.positions, "positions") if options.positions else None
+        self.shifter = _shifter(options.positions, self.sizer)
         self.last = self.shifter or self.sizer
         site, final = self.sizer.site, self.last.site
         self.name, *others = site.spec.parameters

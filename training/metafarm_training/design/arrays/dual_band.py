@@ -37,7 +37,7 @@ TOLERANCE = 0.05  # of the worst sample. Coupled slots ring for a hundred period
 def design_dual_band(
     model: Location,
     images: Sequence[str | PathLike[str]],
-    out: Location,
+    out: Location = "dual-band",
     *,
     at: Sequence[float] | None = None,
     size: int = 20,
@@ -49,16 +49,31 @@ def design_dual_band(
     address: str | None = None,
     watch: Callable[[str], None] = lambda doing: None,
 ) -> dict[str, Any]:
-    """Left circular light goes in, and the pictures appear in the right circular light.
+    """Design one array that shows a different picture at each of two frequencies.
 
-    Each cell is chosen from its wanted phases alone, and every distinct one is simulated again.
+    Left circular light goes in, and the pictures appear in the right circular light. Each cell is
+    chosen from its wanted phases alone, and every distinct cell is then simulated.
 
     Args:
-        at: A frequency or wavelength for each image, as the study lists them. By default the
-            paper's 8.6 and 13.6 GHz.
-        distance: To the image plane. By default the paper's 61 mm.
-        accuracy: Of the simulations. By default that of the model's data.
+        model: A trained model of a cell that sets the phase at each frequency independently, like
+            the study dual-band.
+        images: For each frequency, an image file that is bright where the light should be, or
+            `text:ABC` for those letters.
+        out: The folder for `device.json`, the layout and the pictures.
+        at: The frequency in GHz or the wavelength of each image, whichever the study lists. By
+            default 8.6 and 13.6 GHz.
+        size: The number of cells on each side of the square array.
+        distance: The distance to the image plane, in the study's unit of length. By default 61 mm.
+        levels: The number of phase levels at each frequency, from 2 to 64.
         check: Simulate the whole array too.
+        solver: The solver for the cells and the check.
+        accuracy: The accuracy of those simulations. By default that of the model's dataset.
+        address: The address of a Ray cluster to simulate on. By default this machine is used.
+        watch: Called with a description of each step as it begins.
+
+    Returns:
+        The content of `device.json`. Its `figures` compare each image with its target, and its
+        `phases` give the cells' phase errors in degrees.
     """
     at = at or FREQUENCIES
     if len(images) != len(at) or len(set(at)) < len(at):

@@ -1,5 +1,6 @@
 """Fourier holograms and beam deflectors, corrected for the coupling between their pillars."""
 
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any
 
@@ -10,7 +11,9 @@ from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Location
 from metafarm.optics.far_field import FarField
 from metafarm.optics.images import read_target
-from metafarm_training.design.arrays.correction import LEVELS, Designer, Options
+from metafarm.solvers import DEFAULT_SOLVER
+from metafarm.solvers.settings import Accuracy
+from metafarm_training.design.arrays.correction import BUILT_IN, LEVELS, Designer, Options
 
 MOST_SITES, LONGEST_PERIOD = 2000, 32  # on a side
 
@@ -18,16 +21,70 @@ MOST_SITES, LONGEST_PERIOD = 2000, 32  # on a side
 @progress_bar("finding the hologram's phases")
 def design_hologram(
     image: str | PathLike[str],
-    out: Location,
+    out: Location = "hologram",
     *,
     size: int = 100,
     field_of_view: float = 90,
-    **options: Any,
+    diameters: Location = BUILT_IN,
+    positions: Location | None = BUILT_IN,
+    iterations: int | None = None,
+    position_step: float | None = None,
+    gap: float | None = None,
+    errors: Sequence[float] | None = None,
+    check: bool | None = None,
+    solver: str = DEFAULT_SOLVER,
+    accuracy: Accuracy = "draft",
+    seed: int = 0,
+    watch: Callable[[str], None] = lambda doing: None,
 ) -> dict[str, Any]:
-    """A `size` × `size` array whose far field is the image, `field_of_view` degrees across."""
+    """Design a Fourier hologram, and remove the zero order that coupling between pillars causes.
+
+    Args:
+        image: An image file that is bright where the far field should be, or `text:ABC` for those
+            letters.
+        out: The folder for `device.json`, the layout and the pictures.
+        size: The number of pillars on each side of the square array, from 8 to 2,000.
+        field_of_view: The angle across the image, in degrees, up to 90.
+        diameters: A model of a macrocell in which each pillar has its own size, like the study
+            macrocell-diameter. `built-in` is a model of silicon pillars on sapphire at 800 nm.
+        positions: A model of the same pillars with listed sizes and with shifts, like the study
+            macrocell-position, or `none` to keep the pillars centred. `built-in` has shifts for
+            the built-in pillars only, and leaves any others centred.
+        iterations: The number of gradient steps for the diameters, and again for the positions.
+            By default 100, and fewer on more than 30,000 pillars.
+        position_step: The grid on which pillars are shifted, in the study's unit of length. By
+            default the `step` of the study's shifts.
+        gap: The least distance between two pillars, in the study's unit of length. By default
+            50 nm.
+        errors: Fabrication errors of all the diameters at once, in the study's unit of length.
+            The figures are reported for each. By default ±5 and ±10 nm.
+        check: Simulate the whole array, before and after it is optimised. By default this is done
+            for up to 40 pillars on a side.
+        solver: The solver for the uniform arrays that give the first diameters, and for the check.
+        accuracy: The accuracy of those simulations.
+        seed: Seeds the random phases that the phase retrieval starts from.
+        watch: Called with a description of each step as it begins.
+
+    Returns:
+        The content of `device.json`. Its `figures` are the efficiency, the transmittance and the
+        zero order's share, before and after the optimisation.
+    """
     if not 8 <= size <= MOST_SITES or not 0 < field_of_view <= 90:
         raise InputError(f"size runs from 8 to {MOST_SITES:,}, and field_of_view up to 90°.")
-    designer = Designer(Options(**options), size)
+    options = Options(
+        diameters=diameters,
+        positions=positions,
+        iterations=iterations,
+        position_step=position_step,
+        gap=gap,
+        errors=errors,
+        check=check,
+        solver=solver,
+        accuracy=accuracy,
+        seed=seed,
+        watch=watch,
+    )
+    designer = Designer(options, size)
     waves = designer.waves
     pixels = int(
         2 * np.sin(np.radians(field_of_view / 2)) * size * waves.step.min() / waves.wavelength
@@ -45,13 +102,69 @@ def design_hologram(
     return designer.run(out, "hologram", goal, goal.levels(LEVELS, designer.options.seed))
 
 
-def design_deflector(out: Location, *, sites: int = 4, **options: Any) -> dict[str, Any]:
-    """A grating with a period of so many sites, which sends its light into the order (1, 0)."""
+def design_deflector(
+    out: Location = "deflector",
+    *,
+    sites: int = 4,
+    diameters: Location = BUILT_IN,
+    positions: Location | None = BUILT_IN,
+    iterations: int | None = None,
+    position_step: float | None = None,
+    gap: float | None = None,
+    errors: Sequence[float] | None = None,
+    check: bool | None = None,
+    solver: str = DEFAULT_SOLVER,
+    accuracy: Accuracy = "draft",
+    seed: int = 0,
+    watch: Callable[[str], None] = lambda doing: None,
+) -> dict[str, Any]:
+    """Design a grating that sends its light into the first order, allowing for coupling.
+
+    Args:
+        out: The folder for `device.json`, the layout and the pictures.
+        sites: The number of pillars in one period of the grating, from 2 to 32.
+        diameters: A model of a macrocell in which each pillar has its own size, like the study
+            macrocell-diameter. `built-in` is a model of silicon pillars on sapphire at 800 nm.
+        positions: A model of the same pillars with listed sizes and with shifts, like the study
+            macrocell-position, or `none` to keep the pillars centred. `built-in` has shifts for
+            the built-in pillars only, and leaves any others centred.
+        iterations: The number of gradient steps for the diameters, and again for the positions.
+            By default 100, and fewer on more than 30,000 pillars.
+        position_step: The grid on which pillars are shifted, in the study's unit of length. By
+            default the `step` of the study's shifts.
+        gap: The least distance between two pillars, in the study's unit of length. By default
+            50 nm.
+        errors: Fabrication errors of all the diameters at once, in the study's unit of length.
+            The figures are reported for each. By default ±5 and ±10 nm.
+        check: Simulate the whole array, before and after it is optimised. By default this is done
+            for up to 40 pillars on a side.
+        solver: The solver for the uniform arrays that give the first diameters, and for the check.
+        accuracy: The accuracy of those simulations.
+        seed: Seeds the choice of the windows in `candidates-*.parquet`.
+        watch: Called with a description of each step as it begins.
+
+    Returns:
+        The content of `device.json`. Its `figures` are the efficiency, the transmittance and the
+        zero order's share, before and after the optimisation.
+    """
     if not 2 <= sites <= LONGEST_PERIOD:
         raise InputError(
             f"A deflector's period runs from 2 to {LONGEST_PERIOD} sites, not {sites}."
         )
-    designer, wanted = Designer(Options(**options), sites), np.zeros((sites, sites))
+    options = Options(
+        diameters=diameters,
+        positions=positions,
+        iterations=iterations,
+        position_step=position_step,
+        gap=gap,
+        errors=errors,
+        check=check,
+        solver=solver,
+        accuracy=accuracy,
+        seed=seed,
+        watch=watch,
+    )
+    designer, wanted = Designer(options, sites), np.zeros((sites, sites))
     wanted[0, 1] = 1
     if not designer.waves.cosine[0, 1]:
         raise InputError(

@@ -34,7 +34,7 @@ CHECKED_UP_TO, PADDING = 32, 2.5  # sites a side; wavelengths
 
 def design_metalens(
     model: Location,
-    out: Location,
+    out: Location = "metalens",
     *,
     kind: Kind = "single",
     diameter: float | None = None,
@@ -50,19 +50,37 @@ def design_metalens(
     address: str | None = None,
     watch: Callable[[str], None] = lambda doing: None,
 ) -> dict[str, Any]:
-    """Lengths are in the study's unit, and z is 0 where light leaves.
+    """Design a metalens, write its layout, and measure its focus.
 
-    By default the lens is the paper's, scaled by the model's period.
+    Lengths are in the study's unit, and z is 0 at the face where the light leaves.
 
     Args:
-        period: Another than the model's. The cell is scaled to it in its plane, and then simulated
-            and learnt anew. Angles, fill factors and thicknesses stay as they are.
-        inverse: Inverse models, one for each wavelength, that choose the cells by phase alone, as
-            the paper does. The focal shift is then left as it is.
-        sweep: Wavelengths at which to show the focal plane, from simulations of each distinct
-            cell. A lens of four regions has the paper's ten by default.
-        check: Simulate the whole lens. By default, up to 32 sites across.
-        corrections: How often it may be aimed anew and simulated again, if its focus is off.
+        model: A trained model of one unit cell, or a campaign's folder.
+        out: The folder for `device.json`, the layout and the pictures.
+        kind: `single` has one focus. `bifocal` has one for each hand of circular light.
+            `two-wavelength` and `four-wavelength` have four regions, each of them bifocal.
+        diameter: The lens's diameter, in the study's unit of length. By default 28 cells, or 56
+            for a lens of four regions.
+        focal_length: The distance from the lens to its focus, in the study's unit of length. By
+            default 22.5 periods for a single focus, and otherwise 20.
+        wavelengths: The vacuum wavelengths to design for, in the study's unit of length. By
+            default 632 nm, or the middle of a band that lacks it.
+        period: Scale the cell in its plane to this period, in the study's unit of length, and
+            simulate it anew. Angles, fill factors and thicknesses stay as they are.
+        inverse: Inverse models, one for each wavelength, that choose the cells by phase alone.
+            The focal shift of a small lens is then left uncorrected.
+        sweep: Vacuum wavelengths at which to show the focal plane, in the study's unit of length.
+            Each distinct cell is simulated at them. A lens of four regions has ten by default.
+        check: Simulate the whole lens. By default this is done for up to 32 cells across.
+        corrections: How many times the lens may be aimed anew and simulated again, when the check
+            finds its focus at the wrong depth.
+        solver: The solver for the sweep and the check.
+        accuracy: The accuracy of those simulations.
+        address: The address of a Ray cluster to simulate on. By default this machine is used.
+        watch: Called with a description of each step as it begins.
+
+    Returns:
+        The content of `device.json`. Its `figures` give each focus's place, width and efficiency.
     """
     if kind not in PAPER:
         raise InputError(f"There is no lens {kind!r}. Use one of: {', '.join(get_args(Kind))}.")
@@ -73,6 +91,8 @@ def design_metalens(
     }.items():
         if value is not None and not 0 < value < np.inf:
             raise InputError(f"The {name} must be positive, not {value:g}.")
+    if corrections < 0:
+        raise InputError(f"--corrections must be zero or more, not {corrections}.")
     surrogate = load_surrogate(model)
     nanometre = 1 / NANOMETRES[surrogate.study.spec.unit]
     band = _band(surrogate.study, kind, wavelengths)
