@@ -87,7 +87,7 @@ class Folder:
             return file.read()
 
     def read_json(self, name: str, version: int | None = None) -> Any:
-        """Read a JSON file. `version` is the format version that this release can read."""
+        """Read a JSON file. `version` is the newest format version that this release can read."""
         if not (text := self.read(name)):
             raise DatasetError(
                 f"{self / name} is empty, as an interrupted copy or upload leaves it. Restore it "
@@ -108,12 +108,13 @@ class Folder:
                 f"{self / name} has format version {found}, and this release reads {version}. "
                 "Upgrade metafarm."
             )
-        if data == {"format_version": version}:
+        known = found in range(1, version + 1)
+        if known and len(data) == 1:
             raise DatasetError(
                 f"{self / name} holds only a format version, so it is damaged or its command did "
                 "not finish. Restore it from a copy, or run that command again."
             )
-        if found != version or (name in ownership.KEYS and not ownership.has_keys(name, text)):
+        if not known or (name in ownership.KEYS and not ownership.has_keys(name, text)):
             keys = ownership.KEYS.get(name, "format_version").replace(" ", ", ")
             raise ForeignFile(
                 f"{self / name} was not written by metafarm, whose {name} has the keys {keys}. "

@@ -14,10 +14,9 @@ from metafarm.common.errors import DatasetError
 from metafarm.common.locks import exclusive
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Content, Folder, Location, as_json
+from metafarm.formats.design import DEVICE, DEVICE_FORMAT
 from metafarm.plots import new_figure
 
-FORMAT_VERSION = 1
-DEVICE = "device.json"
 ALWAYS = (DEVICE, "layout.gds", "layout.parquet")
 SOMETIMES = ("full-wave-x[yz].png", "sweep.png", "candidates-positions.parquet")
 KEPT_WORK = ("checks", "period-*", "_full-wave-*.npy")  # what a design that failed leaves
@@ -51,7 +50,7 @@ def new_device(
     folder = Folder.at(out)
     if not folder.has(DEVICE):
         folder.require_empty("a device", besides=KEPT_WORK)
-    elif (found := folder.read_json(DEVICE, FORMAT_VERSION)["device"]) != kind:
+    elif (found := DEVICE_FORMAT.read(folder)["device"]) != kind:
         raise DatasetError(f"{folder} holds a {found}. Choose another folder.")
     with (
         exclusive(folder),
@@ -63,7 +62,7 @@ def new_device(
             bar.show(doing)
             watch(doing)
 
-        device = Device(folder, {"format_version": FORMAT_VERSION, "device": kind}, files, show)
+        device = Device(folder, DEVICE_FORMAT.stamp({"device": kind}), files, show)
         yield device
         files[DEVICE] = as_json(device.record)
 

@@ -19,7 +19,6 @@ from metafarm.study import Study
 from metafarm.study.outputs import POWERS
 from metafarm.study.sampling import find_rows
 
-DESIGN, DESIGN_VERSION = "design.json", 1
 ENERGY_SLACK = 0.005  # of the incident power; a row that gains or loses more is reported
 
 

@@ -6,8 +6,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from metafarm.dataset.schema import METADATA
+from metafarm.formats.campaign import Record
+from metafarm.formats.model import MODEL
 from metafarm.run.summary import SILENT_SECONDS
-from metafarm.server.catalog import MARKERS, Confined, blamed_on
+from metafarm.server.catalog import Confined, blamed_on
 from metafarm.server.datasets import Root
 from metafarm.server.describe import describe_run
 from metafarm.server.formats import json_response
@@ -37,8 +39,8 @@ def campaign(catalog: Root, name: str) -> Response:
 
 
 def _describe(folder: Confined) -> dict[str, Any]:
-    record = folder.read_json(MARKERS["campaign"])
-    finished = [entry for entry in record["rounds"] if "rows" in entry]
+    record = Record.load(folder)
+    finished = record.finished
     parts = [part for part in ("dataset", "draft", "test") if (folder / part).has(METADATA)]
     views = {part: View(folder / part) for part in parts}
     runs = {part: describe_run(folder / part) for part in parts}
@@ -48,18 +50,21 @@ def _describe(folder: Confined) -> dict[str, Any]:
     }
     if any(run and run["running"] for run in runs.values()):
         state = "simulating"
-    elif len(finished) < len(record["rounds"]):
+    elif len(finished) < len(record.rounds):
         state = "training" if _recently_written(folder) else "interrupted"
     else:
         state = "starting" if not finished and _recently_written(folder) else "idle"
     study = next((view.study for view in views.values()), None)
-    return {key: record[key] for key in ("strategy", "seed", "test_points")} | {
+    return {
+        "strategy": record.strategy,
+        "seed": record.seed,
+        "test_points": record.test_points,
         "name": str(folder),
         "study": study and study.name,
         "main_output": study and study.main_output,
         "state": state,
         "datasets": datasets,
-        "model": str(folder / "model") if (folder / "model").has(MARKERS["model"]) else None,
+        "model": str(folder / "model") if (folder / "model").has(MODEL) else None,
         "rounds": [{k: v for k, v in entry.items() if k not in PICKS} for entry in finished],
     }
 

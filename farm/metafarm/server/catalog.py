@@ -13,8 +13,10 @@ from pyarrow import fs
 from metafarm.common.errors import DatasetError, MetafarmError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.schema import METADATA
+from metafarm.formats.campaign import RECORD
+from metafarm.formats.model import MODEL
 
-MARKERS = {"dataset": METADATA, "model": "model.json", "campaign": "campaign.json"}
+MARKERS = {"dataset": METADATA, "model": MODEL, "campaign": RECORD}
 MAX_DEPTH = 8
 
 

@@ -1,25 +1,24 @@
 """The routes under /api/models. Only a prediction loads torch."""
 
-from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-import metafarm
-from metafarm.common.errors import DatasetError, InputError
+from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
 from metafarm.common.strict import Spec
-from metafarm.dataset.schema import Header, points_of
-from metafarm.server.catalog import MARKERS, blamed_on
+from metafarm.dataset.schema import points_of
+from metafarm.formats.model import ModelRecord
+from metafarm.server.catalog import blamed_on
 from metafarm.server.datasets import Root
 from metafarm.server.describe import describe_structure, describe_study
 from metafarm.server.formats import json_response, json_rows, records, require_rows
+from metafarm.server.surrogates import served_surrogate
 from metafarm.study.messages import suggestion
 
 router = APIRouter(prefix="/api/models", tags=["models"])
-MODEL_VERSION = 1
 
 
 class Question(Spec):
@@ -36,10 +35,10 @@ def list_models(catalog: Root) -> dict[str, Any]:
     """Every model, with the snapshots of the datasets that it was trained on."""
 
     def summary(folder: Folder) -> dict[str, Any]:
-        stored = folder.read_json(MARKERS["model"], MODEL_VERSION)
+        record = ModelRecord.load(folder)
         return {
-            "study": stored["data"]["study"]["spec"]["name"],
-            "provenance": stored["provenance"],
+            "study": record.data["study"]["spec"]["name"],
+            "provenance": record.provenance,
         }
 
     return {"models": catalog.describe("model", summary)}
@@ -48,7 +47,7 @@ def list_models(catalog: Root) -> dict[str, Any]:
 @router.post("/{name:path}/predict")
 def predict(catalog: Root, name: str, question: Question) -> Response:
     """Each point's outputs, with `<name>_std` and the 90% interval's `_low` and `_high`."""
-    surrogate = _surrogate(catalog.find("model", name))
+    surrogate = served_surrogate(catalog.find("model", name))
     study, points = surrogate.study, question.points
     outputs = list(dict.fromkeys(question.columns or study.outputs))
     for given, known in ((outputs, study.outputs), (set().union(*points), study.spec.parameters)):
@@ -78,22 +77,9 @@ def model(catalog: Root, name: str) -> Response:
     """The study, the recipe, the provenance, and the trained range of each parameter and site."""
     folder = catalog.find("model", name)
     with blamed_on(folder):
-        stored = folder.read_json(MARKERS["model"], MODEL_VERSION)
-        study, (low, high) = Header.from_json(stored["data"]).study, stored["bounds"]
+        record = ModelRecord.load(folder)
+        study, (low, high) = record.header.study, record.bounds
         bounds = {n: {"min": low[at], "max": high[at]} for n, at in study.space.slices.items()}
         own = {"name": str(folder), "bounds": bounds}
-        own |= {key: stored[key] for key in ("recipe", "provenance")}
-        return json_response(own | describe_study(study, stored["data"]))
-
-
-def _surrogate(folder: Folder) -> Any:
-    try:
-        return _loaded(folder, folder.read(MARKERS["model"]))
-    except DatasetError:  # a campaign may have replaced the weights just then
-        return _loaded(folder, folder.read(MARKERS["model"]))
-
-
-@lru_cache(maxsize=8)
-def _loaded(folder: Folder, _metadata: bytes) -> Any:
-    with blamed_on(folder):
-        return metafarm.load_surrogate(folder)
+        own |= {"recipe": record.recipe, "provenance": record.provenance}
+        return json_response(own | describe_study(study, record.data))

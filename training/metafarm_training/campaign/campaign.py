@@ -14,7 +14,8 @@ from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.points import Points, read_points
 from metafarm.dataset.schema import METADATA, Header
 from metafarm.dataset.writer import require_same
-from metafarm.formats.campaign import RECORD, Record
+from metafarm.formats.campaign import RECORD, REPORT, SUMMARY, Record
+from metafarm.formats.model import HISTORY, MODEL
 from metafarm.objectives.spectra import Broadband, Measure, spectrum_named
 from metafarm.run.generate import generate
 from metafarm.run.placement import Automatic, estimate_for
@@ -26,13 +27,12 @@ from metafarm.study import Study, load_study
 from metafarm.study.loading import StudySource
 from metafarm_training.campaign.acquisition import Strategy
 from metafarm_training.campaign.plan import SIMULATING, Limits, Plan
-from metafarm_training.campaign.report import REPORT, SUMMARY, write_comparison, write_report
+from metafarm_training.campaign.report import write_comparison, write_report
 from metafarm_training.campaign.rounds import run_round
 from metafarm_training.campaign.watching import FolderWatcher
 from metafarm_training.fitting.placement import in_process, is_small, one_thread
-from metafarm_training.fitting.train import HISTORY, MIN_STRUCTURES
+from metafarm_training.fitting.train import MIN_STRUCTURES
 from metafarm_training.models.loading import kind_of, load_surrogate
-from metafarm_training.models.model_folder import METADATA as MODEL
 from metafarm_training.models.surrogate import Surrogate
 from metafarm_training.recipes.recipe import RecipeSource, load_recipe
 

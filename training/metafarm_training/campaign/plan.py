@@ -10,11 +10,11 @@ from metafarm.common.storage import Folder
 from metafarm.dataset import open_dataset
 from metafarm.dataset.schema import METADATA, Header, points_of
 from metafarm.formats.campaign import Record
+from metafarm.formats.model import MODEL
 from metafarm.jobs import Executor
 from metafarm.objectives.spectra import Objective
 from metafarm.run.generate import Progress, generate
 from metafarm.study.sampling import find_rows, sample
-from metafarm_training.models.model_folder import METADATA as MODEL
 from metafarm_training.models.model_folder import read_model
 from metafarm_training.recipes.recipe import Recipe
 

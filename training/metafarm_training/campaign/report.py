@@ -9,16 +9,14 @@ from matplotlib.figure import Figure
 
 from metafarm.common.storage import Folder, as_json
 from metafarm.dataset import open_dataset
-from metafarm.formats.campaign import Record
+from metafarm.formats.campaign import REPORT, SUMMARY, SUMMARY_VERSION, Record
+from metafarm.formats.design import DESIGN, DESIGN_FORMAT
 from metafarm.plots import cell_figure, png
-from metafarm.run.checks import DESIGN, DESIGN_VERSION
 from metafarm.run.summary import datasets_in, summarise
 from metafarm.study import Study
 from metafarm_training.data.examples import load_examples
 from metafarm_training.evaluation import figures
 from metafarm_training.models.loading import load_surrogate
-
-REPORT, SUMMARY, SUMMARY_VERSION = "report.html", "summary.json", 1
 
 
 def write_report(folder: Folder) -> None:
@@ -26,9 +24,7 @@ def write_report(folder: Folder) -> None:
     study, output = surrogate.study, surrogate.study.main_output
     training, test = (load_examples([open_dataset(folder / n)]) for n in ("dataset", "test"))
     curve = record.curve(output)
-    design: dict[str, Any] | None = None
-    if folder.has(DESIGN):
-        design = folder.read_json(DESIGN, DESIGN_VERSION)
+    design = DESIGN_FORMAT.read(folder) if folder.has(DESIGN) else None
     # A design that an earlier model chose says nothing of this one.
     design = design if design and design["model"] == surrogate.provenance["job"] else None
     scene = study.scene(**design["parameters"]) if design else study.scene(training.points[0])
@@ -44,7 +40,7 @@ def write_report(folder: Folder) -> None:
         pictures["learning"] = figures.learning_curves({record.strategy: [curve]}, output)
         pictures["test"] = figures.test_cases(surrogate, test, output)
     if design:
-        pictures["design"] = figures.design_curves(study, design)
+        pictures["design"] = figures.design_curves(study, dict(design))
     costs = {p.uri.removeprefix(f"{folder}/"): summarise(p) for p in datasets_in(folder)}
     summary = {"strategy": record.strategy, "seed": record.seed, "rounds": curve}
     summary["points"] = [entry["points"] for entry in record.finished]

@@ -13,6 +13,7 @@ from typing import Any
 from metafarm.common.errors import SolverError
 from metafarm.dataset.schema import METADATA
 from metafarm.formats.campaign import Record
+from metafarm.formats.model import MODEL
 from metafarm.run.generate import Progress
 from metafarm.study.sampling import find_rows
 from metafarm_training.campaign.picking import pick_round
@@ -22,7 +23,6 @@ from metafarm_training.evaluation.metrics import score
 from metafarm_training.fitting.placement import Fitter
 from metafarm_training.fitting.train import train_on
 from metafarm_training.models.loading import load_model, load_surrogate
-from metafarm_training.models.model_folder import METADATA as MODEL
 
 PATIENCE = 3  # rounds that add no row
 

@@ -14,6 +14,7 @@ from metafarm.common.locks import exclusive
 from metafarm.common.progress import duration, progress_bar
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.formats.campaign import RECORD
+from metafarm.formats.design import DESIGN, DESIGN_FORMAT
 from metafarm.objectives.spectra import (
     Broadband,
     Line,
@@ -25,7 +26,7 @@ from metafarm.objectives.spectra import (
 )
 from metafarm.objectives.targets import read_target
 from metafarm.plots import png
-from metafarm.run.checks import DESIGN, DESIGN_VERSION, check
+from metafarm.run.checks import check
 from metafarm.run.simulate import choose_solver
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import Accuracy
@@ -134,7 +135,7 @@ def _design(
                 skipped[name] = str(error)
         wanted = objective.wanted
         design = {
-            "format_version": DESIGN_VERSION,
+            "format_version": DESIGN_FORMAT.version,
             "model": surrogate.provenance["job"],
             "output": output,
             "goal": objective.goal,

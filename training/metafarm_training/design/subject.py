@@ -7,11 +7,12 @@ from os import PathLike
 from typing import Any, TypedDict
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import DatasetError, InputError
+from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, Location, as_json
+from metafarm.formats.design import DESIGN, SWEEP_VERSION, current_design
 from metafarm.objectives.spectra import Broadband, spectrum_named
 from metafarm.plots import png
-from metafarm.run.checks import DESIGN, DESIGN_VERSION, Checked, check
+from metafarm.run.checks import Checked, check
 from metafarm.run.simulate import choose_solver
 from metafarm.run.solve import Values, point_at
 from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
@@ -64,7 +65,7 @@ class Subject:
     ) -> Subject:
         """Check the options, and that the sweep may write its `files`, before any simulation."""
         if isinstance(source, str | PathLike) and _is_design(source):
-            design = _current_design(Folder.at(source))
+            design = current_design(Folder.at(source))
             study, out = Study.from_json(design["study"]), out or source
             at, output = design["parameters"] | dict(at or {}), output or design["output"]
         else:
@@ -91,7 +92,7 @@ class Subject:
         """Write `name.json` and `name.png`. The three mappings have an entry for each case."""
         objective = Broadband(study, self.output)
         result = {
-            "format_version": DESIGN_VERSION,
+            "format_version": SWEEP_VERSION,
             "output": self.output,
             "solver": self.spec.name,
             "accuracy": self.spec.settings.accuracy,
@@ -120,16 +121,3 @@ def reported(problems: Mapping[str, str]) -> dict[str, str]:
 
 def _is_design(source: str | PathLike[str]) -> bool:
     return not str(source).endswith((".yaml", ".yml")) and Folder.at(source).has(DESIGN)
-
-
-def _current_design(folder: Folder) -> dict[str, Any]:
-    """Read a folder's design, unless the model in that folder has been trained again since."""
-    design = folder.read_json(DESIGN, DESIGN_VERSION)
-    for place in (folder / "model", folder):
-        job = place.owns("model.json") and place.read_json("model.json", 1)["provenance"]["job"]
-        if job and job != design["model"]:
-            raise DatasetError(
-                f"{folder / DESIGN} is out of date: it was not chosen by the model that is now in "
-                f"{place}. Make the design again, as with `metafarm design best {folder}`."
-            )
-    return design

@@ -9,13 +9,14 @@ import numpy as np
 from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Folder, Location, as_json
+from metafarm.formats.model import HISTORY
 from metafarm.plots import png
 from metafarm.study import Study
 from metafarm_training.data.examples import Datasets, open_examples
 from metafarm_training.evaluation import figures
 from metafarm_training.evaluation.evaluate import examine, require_room, unseen
 from metafarm_training.fitting.placement import choosing_fitter
-from metafarm_training.fitting.train import HISTORY, train_on
+from metafarm_training.fitting.train import train_on
 from metafarm_training.models.loading import load_model
 from metafarm_training.models.model_folder import Model
 from metafarm_training.recipes.recipe import ADAPTIVE, Recipe, family, load_recipe

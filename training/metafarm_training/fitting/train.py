@@ -12,16 +12,17 @@ from metafarm.common.locks import exclusive
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.dataset.schema import differences, digest
+from metafarm.formats.model import HISTORY, MODEL, WEIGHTS
 from metafarm.study import Study
 from metafarm_training.data.examples import Datasets, Examples, open_examples
 from metafarm_training.fitting.loop import SAMPLE_ROWS, Task
 from metafarm_training.fitting.placement import Fitter, choosing_fitter
 from metafarm_training.models.loading import kind_of, load_model
-from metafarm_training.models.model_folder import METADATA, WEIGHTS, Model, study_differences
+from metafarm_training.models.model_folder import Model, study_differences
 from metafarm_training.recipes.recipe import Recipe, RecipeSource, load_recipe
 
 MIN_STRUCTURES, MIN_VALIDATION = 4, 8
-CHECKPOINT, HISTORY = "_checkpoint-", "history.json"
+CHECKPOINT = "_checkpoint-"
 
 
 def train(
@@ -130,11 +131,11 @@ def train_on(
     # The points alone do not identify the rows: an import can give the same ones other spectra.
     job = _digest([*key, examples.fingerprint, coarse is not None and coarse.fingerprint])
     points = points[:, : examples.study.space.size]
-    folder.require_own(METADATA, HISTORY)
-    if not folder.own_names(METADATA, HISTORY, f"{WEIGHTS}*", f"{CHECKPOINT}*"):
+    folder.require_own(MODEL, HISTORY)
+    if not folder.own_names(MODEL, HISTORY, f"{WEIGHTS}*", f"{CHECKPOINT}*"):
         folder.require_empty("a model")
     with exclusive(folder):
-        if folder.read_if_present(METADATA):  # an interrupted upload may have left it empty
+        if folder.read_if_present(MODEL):  # an interrupted upload may have left it empty
             existing = load_model(folder)
             made = existing.provenance
             sources = [examples.sources, coarse.sources if coarse is not None else None]

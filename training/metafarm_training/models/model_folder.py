@@ -11,8 +11,9 @@ import torch
 
 from metafarm.common.arrays import Flags, Real
 from metafarm.common.errors import DatasetError
-from metafarm.common.storage import Content, Folder, Location, as_json
-from metafarm.dataset.schema import Header, differences, digest
+from metafarm.common.storage import Content, Folder, Location
+from metafarm.dataset.schema import Header, differences
+from metafarm.formats.model import MODEL, ModelRecord, find_model, weights_name
 from metafarm.study import Study
 from metafarm.study.symmetric_copies import Twin, find_twins
 from metafarm_training.data.examples import Rows, families
@@ -20,8 +21,6 @@ from metafarm_training.networks import Network
 from metafarm_training.networks.weights import State, pack
 from metafarm_training.recipes.recipe import Recipe
 
-FORMAT_VERSION = 1
-METADATA, WEIGHTS = "model.json", "weights-"
 MEASURED = "measured."  # before the names of tensors that are not the network's
 Kind = TypeVar("Kind", bound="Model")
 
@@ -108,20 +107,18 @@ class Model:
         `beside` holds further files, such as the training history, to commit with the model.
         """
         data = self.weights()
-        weights = f"{WEIGHTS}{digest(data)}.safetensors"
-        metadata = {
-            "format_version": FORMAT_VERSION,
-            "weights": weights,
-            "recipe": self.recipe.model_dump(),
-            "bounds": self.bounds.tolist(),
-            "provenance": self.provenance,
-            "data": self.header.to_json(),
-        }
+        record = ModelRecord(
+            weights_name(data),
+            self.recipe.model_dump(),
+            self.bounds.tolist(),
+            self.provenance,
+            self.header.to_json(),
+        )
         # The metadata names its weights and comes last, so even a kill spares the old model.
         with folder.replacing(
             stale=["weights-*.safetensors", "_checkpoint-*.safetensors"]
         ) as files:
-            files |= {weights: data, **(beside or {}), METADATA: as_json(metadata)}
+            files |= {record.weights: data, **(beside or {}), MODEL: record.encoded()}
 
 
 def study_differences(one: Study, other: Study) -> Iterator[str]:
@@ -132,15 +129,6 @@ def study_differences(one: Study, other: Study) -> Iterator[str]:
 
 def read_model(location: Location) -> tuple[Header, Recipe, bytes, Real, dict[str, Any]]:
     """The arguments of `Model.assemble`, from a model's folder or that of its campaign."""
-    folder = Folder.at(location)
-    if (folder / "model").has(METADATA):
-        folder = folder / "model"
-    if not folder.has(METADATA):
-        raise DatasetError(f"{folder} is not a model: it has no {METADATA}. Run `metafarm train`.")
-    metadata = folder.read_json(METADATA, FORMAT_VERSION)
-    name = metadata["weights"].rpartition("/")[2]
-    data = folder.read(name)
-    if name != f"{WEIGHTS}{digest(data)}.safetensors":
-        raise DatasetError(f"{folder / name} is corrupt. Remove {folder} and train it again.")
-    header, recipe = Header.from_json(metadata["data"]), Recipe(**metadata["recipe"])
-    return header, recipe, data, np.array(metadata["bounds"]), metadata["provenance"]
+    record = ModelRecord.load(folder := find_model(location))
+    weights, bounds = record.read_weights(folder), np.array(record.bounds)
+    return record.header, Recipe(**record.recipe), weights, bounds, record.provenance
