@@ -33,7 +33,7 @@ def show(
     rows = [
         ("study", seen.study.name),
         ("drawn", f"{seen.study.space.describe(seen.point)}, in {out}"),
-        ("grid", f"{' x '.join(map(str, cost.grid))} cells of about {cost.step:.3g} {unit}"),
+        ("method", cost.describe(unit)),
         ("time", f"about {duration(cost.seconds)} of CPU for each; more near a sharp resonance"),
         ("memory", f"about {cost.bytes / 1e6:,.0f} MB for each worker"),
     ]

@@ -71,7 +71,7 @@ def exit_field(
 
     scene = layout.scene(wavelengths, empty, split, readout)
     scene = replace(scene, light=replace(scene.light, polarizations=polarizations))
-    needed, free = spec.kind.estimate(scene, spec.settings).bytes, psutil.virtual_memory().available
+    needed, free = spec.estimate(scene).bytes, psutil.virtual_memory().available
     if needed > free:
         raise InputError(
             f"Simulating the whole array needs about {needed / 1e9:.0f} GB, and "

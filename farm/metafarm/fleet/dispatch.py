@@ -16,7 +16,7 @@ from metafarm.common.progress import duration
 from metafarm.fleet.cluster import connect, live_nodes, possible_nodes, root_cause, spare_gpus
 from metafarm.fleet.members import Member, Task, licence_seats, start_actor
 from metafarm.fleet.worker import NoGpu
-from metafarm.jobs import BATCH_SECONDS, LARGE_SECONDS, Job, Record, Records, at_once, typical_scene
+from metafarm.jobs import BATCH_SECONDS, LARGE_SECONDS, Job, Record, Records, typical_scene
 from metafarm.solvers import SolverSpec, gpus_allowed
 from metafarm.study import Study
 
@@ -77,10 +77,10 @@ class _Dispatcher:
         self.failed_starts = 0
         self.refused_since: float | None = None
         self.has_run = False
-        estimate = solver.kind.estimate(typical_scene(study), solver.settings)
+        estimate = solver.estimate(typical_scene(study))
         self.memory = estimate.bytes
         self.timeout = fleet.timeout or 600 + 5 * estimate.longest_seconds
-        self.seats = licence_seats() if getattr(solver.kind, "licensed", False) else None
+        self.seats = licence_seats() if solver.licensed else None
         self.complain_at = time.monotonic() + QUIET_SECONDS
         nodes = live_nodes()
         spare = min(
@@ -89,13 +89,8 @@ class _Dispatcher:
         cores = max(1, min(sum(n["CPU"] for n in nodes), fleet.workers or math.inf))
         seconds = estimate.seconds * max(1, count / cores)
         worth = estimate.seconds > BATCH_SECONDS and seconds > GPU_WORTH_SECONDS
-        self.use_gpus = worth and solver.can_use_gpu and gpus_allowed()
-        if self.use_gpus and solver.name == "yee":
-            from metafarm.solvers.fdtd.yee.cpu_solver import is_layered
-
-            # Flat stacks and gratings are solved in the frequency domain, which uses no GPU.
-            self.use_gpus = not is_layered(typical_scene(study), solver.settings)
-        self.at_once = at_once(estimate)
+        self.at_once = estimate.at_once
+        self.use_gpus = worth and self.at_once > 0 and solver.can_use_gpu and gpus_allowed()
         large = estimate.seconds > LARGE_SECONDS and not fleet.workers
         self.threads = fleet.threads or (max(1, int(spare)) if large else 1)
         if (possible := possible_nodes()) and not self._room(possible):

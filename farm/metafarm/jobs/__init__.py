@@ -1,6 +1,5 @@
 """One unit of work, and the plain function that does it."""
 
-import math
 from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, nullcontext
@@ -14,15 +13,12 @@ from metafarm.common.arrays import Real
 from metafarm.common.errors import LicenceBusy, SetupError, SolverCrash, SolverError, StudyError
 from metafarm.dataset import Failure, Row
 from metafarm.scene import Scene
-from metafarm.solvers import GpuSolver, Solver, SolverSpec
-from metafarm.solvers.estimate import Estimate
+from metafarm.solvers import GpuSolver, Solver, SolverSpec, solve_scene
 from metafarm.solvers.settings import Settings
 from metafarm.study import Study
 from metafarm.study.sampling import sample
 from metafarm.study.symmetric_copies import Twin
 
-GPU_CELLS = 16e6  # before symmetry; enough to give each of a large GPU's threads several columns
-MOST_AT_ONCE = 64
 BATCH_SECONDS = 0.05  # jobs shorter than this travel to another process together
 LARGE_SECONDS = 5.0  # a job this long is worth several cores, if they would otherwise be idle
 
@@ -57,11 +53,6 @@ class Executor(Protocol):
 
 def typical_scene(study: Study) -> Scene:
     return study.scene(sample(study.space, 1)[0])
-
-
-def at_once(estimate: Estimate) -> int:
-    """How many jobs a GPU should have. With two, one is set up while the other is stepped."""
-    return max(2, min(MOST_AT_ONCE, int(GPU_CELLS / math.prod(estimate.grid))))
 
 
 def run_job(study: Study, solver: Solver, job: Job) -> list[Record]:
@@ -100,7 +91,7 @@ def _records(study: Study, solver: Solver, job: Job) -> list[Record]:
 def _simulate(study: Study, solver: Solver, point: Real) -> Record:
     began = solver.cpu_seconds()
     try:
-        response = solver.solve(study.scene(point))
+        response = solve_scene(solver, study.scene(point))
     except SolverCrash, SetupError, LicenceBusy:
         raise
     except (StudyError, SolverError) as error:
@@ -124,7 +115,7 @@ def run_jobs(study: Study, solver: Solver, jobs: Iterator[Job], settings: Settin
         for job in jobs:
             yield from attempt(study, solver, job)
         return
-    width = at_once(solver.estimate(typical_scene(study), settings))
+    width = max(1, solver.estimate(typical_scene(study), settings).at_once)
     running: set[Future[list[Record]]] = set()
     # Each run limits BLAS too, but runs that end out of order would restore the wrong number.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(width) as pool:

@@ -12,8 +12,6 @@ from metafarm.common.errors import DatasetError, MetafarmError, SetupError, Solv
 from metafarm.common.storage import Folder, Location
 from metafarm.run.conformance import CASES, SCALE, Case
 from metafarm.solvers import Solver, SolverSpec, solver_names
-from metafarm.solvers.fdtd.yee.cpu_solver import is_layered
-from metafarm.solvers.fdtd.yee.engine import YeeSolver
 from metafarm.solvers.settings import Accuracy, Settings
 
 # In a process of its own, because the farm never imports torch.
@@ -52,12 +50,13 @@ def conform(solver: str, accuracy: Accuracy = "standard") -> Iterator[Finding]:
     with closing(spec.build()) as built:
         for case in CASES:
             yield _attempt(case.name, partial(_try_case, case, built, accuracy))
-    if solver == "yee":
-        plain = YeeSolver(Settings(accuracy=accuracy))
+    plain = SolverSpec(solver, Settings(accuracy=accuracy))
+    with closing(plain.build()) as built:
         for case in CASES:
-            if is_layered(case.load().scene(), plain.settings):
+            scene = case.load().scene()
+            if plain.estimate(scene).method != spec.estimate(scene).method:
                 name = f"{case.name}, in the frequency domain"
-                yield _attempt(name, partial(_try_case, case, plain, accuracy))
+                yield _attempt(name, partial(_try_case, case, built, accuracy))
 
 
 def _attempt(name: str, action: Callable[[], str], *, needed: bool = True) -> Finding:

@@ -24,8 +24,6 @@ from metafarm.study import Study
 SMALL_SECONDS = 20.0  # estimated wall time up to which a job is small; a GPU pays only above it
 LONGEST_SECONDS = 2 * 3600.0  # for one structure on one core, unless a time-out allows more
 PROCESS_BYTES = 300 << 20  # a helper's own memory, before it holds a structure
-# These run other programs, which can hang or crash, and so need the fleet's time-outs and retries.
-EXTERNAL = ("meep", "lumerical")
 
 
 def uses_cluster(address: str | None) -> bool:
@@ -40,7 +38,7 @@ def usable_cores() -> int:
 
 def estimate_for(study: Study, solver: SolverSpec, scene: Scene | None = None) -> Estimate:
     """The cost of `scene`, or else of a typical structure of the study."""
-    return solver.kind.estimate(scene or typical_scene(study), solver.settings)
+    return solver.estimate(scene or typical_scene(study))
 
 
 @dataclass(frozen=True)
@@ -71,8 +69,12 @@ class Automatic:
 
     def without_ray(self, study: Study, solver: SolverSpec, count: int) -> Local | None:
         """The executor for `count` jobs on this machine, or None if they belong on Ray."""
-        built_in = solver.kind.__module__.startswith("metafarm.") and solver.name not in EXTERNAL
-        if uses_cluster(self.address) or (self.workers or 1) > 1 or self.timeout or not built_in:
+        if (
+            uses_cluster(self.address)
+            or (self.workers or 1) > 1
+            or self.timeout
+            or not solver.in_process
+        ):
             return None
         estimate, cores = estimate_for(study, solver), usable_cores()
         large = estimate.seconds > LARGE_SECONDS and not self.workers
@@ -88,10 +90,9 @@ class Automatic:
     ) -> Estimate:
         """Refuse `scene`, or else a typical structure, if it needs too much memory or time."""
         estimate = estimate_for(study, solver, scene)
-        grid = " x ".join(f"{cells:,}" for cells in estimate.grid)
         needs = (
             f"One structure of {study.name} would need about {estimate.bytes / 1e9:,.1f} GB and "
-            f"{duration(estimate.seconds)} on one core, for a grid of {grid} cells"
+            f"{duration(estimate.seconds)} on one core ({estimate.describe(study.spec.unit)})"
         )
         remedy = (
             f"Check that its sizes and wavelengths are all in {study.spec.unit}, or use a coarser "

@@ -9,7 +9,7 @@ from metafarm.dataset.points import Points, read_points
 from metafarm.run.generate import Progress, generate
 from metafarm.run.placement import Automatic
 from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
-from metafarm.solvers.settings import LEVELS, Accuracy
+from metafarm.solvers.settings import ACCURACIES, Accuracy
 from metafarm.study import Study, load_study, sampling
 from metafarm.study.loading import StudySource
 
@@ -72,8 +72,8 @@ def simulate(
 
 def choose_solver(study: Study, name: str, accuracy: Accuracy, address: str | None) -> SolverSpec:
     """Check the choice before anything is started. On a cluster, the workers check their own."""
-    if accuracy not in LEVELS:
-        raise InputError(f"There is no accuracy {accuracy!r}. Use one of: {', '.join(LEVELS)}.")
+    if accuracy not in ACCURACIES:
+        raise InputError(f"There is no accuracy {accuracy!r}. Use one of: {', '.join(ACCURACIES)}.")
     spec = SolverSpec(name, study.settings(accuracy))
     kind = spec.kind
     if not (address or os.environ.get("RAY_ADDRESS")):

@@ -18,7 +18,7 @@ from metafarm.run.simulate import choose_solver
 from metafarm.run.sweep import axes_of, point_at, solve_grid, solve_table
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
-from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
+from metafarm.solvers import DEFAULT_SOLVER, SolverSpec, solve_scene
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Accuracy
@@ -79,7 +79,7 @@ def solve(
     scene = study.scene(point_at(study, at))
     executor.require_feasible(study, spec, scene)
     with progress_bar("simulating"), closing(spec.build(threads or 1)) as built:
-        return built.solve(scene)
+        return solve_scene(built, scene)
 
 
 def field_maps(

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import ClassVar, Protocol, runtime_checkable
 
-from metafarm.common.errors import SetupError
+from metafarm.common.errors import SetupError, StudyError
 from metafarm.response import Response
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
@@ -22,12 +22,20 @@ GPU_SWITCH = "METAFARM_GPU"
 
 
 class Solver(Protocol):
-    """Solves one scene after another, and keeps nothing of one that could change the next."""
+    """Solves one scene after another, and keeps nothing of one scene that could change the next.
+
+    A solver may also declare any of the following. General code reads them through `SolverSpec`.
+
+    - `unsupported(scene, settings) -> str | None`, a class method that says why the solver cannot
+      do a scene. The reason completes the sentence "It cannot ...", as in "simulate sloped walls".
+    - `in_process = True`, if it runs no other program and cannot hang or crash its process. Small
+      jobs are then run without Ray, whose time-outs and retries they do not need.
+    - `licensed = True`, if each worker takes one of the cluster's licence seats.
+    - `on_gpu(settings) -> GpuSolver`, a class method, if it can use a GPU.
+    """
 
     # Raised whenever a release changes the solver's numbers, so that old and new rows never mix.
     revision: ClassVar[int]
-    # A solver that also sets `licensed = True` takes one of the cluster's seats for each worker.
-    # One that can use a GPU also has the class method `on_gpu(settings) -> GpuSolver`.
 
     def __init__(self, settings: Settings, threads: int = 1) -> None: ...
 
@@ -37,36 +45,50 @@ class Solver(Protocol):
         ...
 
     @classmethod
-    def estimate(cls, scene: Scene, settings: Settings) -> Estimate: ...
+    def estimate(cls, scene: Scene, settings: Settings) -> Estimate:
+        """Predict the time and the memory that `solve` will take, without solving."""
+        ...
 
     def solve(self, scene: Scene) -> Response:
-        """Raises `SolverError` if this structure cannot be solved."""
+        """Return the response to each polarisation, or raise `SolverError` for this structure."""
         ...
 
     def fields(
         self, scene: Scene, cuts: Sequence[Cut], polarization: Polarization = "x"
-    ) -> list[FieldMap]: ...
-
-    def cpu_seconds(self) -> float:
-        """A clock that runs with this process's work and with that of the solver's children."""
+    ) -> list[FieldMap]:
+        """Return E and H on each cut, at every wavelength of the scene's light."""
         ...
 
-    def close(self) -> None: ...
+    def cpu_seconds(self) -> float:
+        """Read a clock that counts the CPU time of this process and of the solver's children."""
+        ...
+
+    def close(self) -> None:
+        """Release the processes, licences and GPU memory that the solver holds."""
+        ...
 
 
 @runtime_checkable
 class GpuSolver(Solver, Protocol):
-    """Threads that solve at the same time share its GPU. `cpu_seconds` is each thread's own."""
+    """A solver whose GPU is shared by several threads, each of which solves its own scene.
 
-    gpu: str  # its name
+    Its `cpu_seconds` counts the time of the calling thread only.
+    """
+
+    gpu: str  # the GPU's name
 
     def prepare(self, scene: Scene) -> None:
-        """Compile and check what scenes like this need, or raise `SetupError`."""
+        """Compile and check the kernels that scenes like this one need, or raise `SetupError`."""
         ...
 
     def turn(self) -> AbstractContextManager[None]:
-        """Only one thread is within this at a time, not counting those that wait for the GPU."""
+        """Let one thread at a time use the CPU. A thread that waits for the GPU yields its turn."""
         ...
+
+
+def solve_scene(solver: Solver, scene: Scene) -> Response:
+    """Solve a scene. General code calls this rather than `solver.solve`."""
+    return solver.solve(scene)
 
 
 def gpus_allowed() -> bool:
@@ -89,7 +111,7 @@ def _load(name: str) -> type[Solver]:
 
 @dataclass(frozen=True)
 class SolverSpec:
-    """Enough to build a solver in another process."""
+    """A solver's name and settings, which are enough to build it in another process."""
 
     name: str = DEFAULT_SOLVER
     settings: Settings = field(default_factory=Settings)
@@ -102,8 +124,33 @@ class SolverSpec:
     def can_use_gpu(self) -> bool:
         return hasattr(self.kind, "on_gpu")
 
+    @property
+    def in_process(self) -> bool:
+        """Whether the solver is safe to run without the fleet's time-outs and retries."""
+        return getattr(self.kind, "in_process", False)
+
+    @property
+    def licensed(self) -> bool:
+        return getattr(self.kind, "licensed", False)
+
+    def unsupported(self, scene: Scene) -> str | None:
+        """Say what in the scene this solver cannot do, or return None if it can do all of it."""
+        if hasattr(self.kind, "unsupported"):
+            return self.kind.unsupported(scene, self.settings)
+        return None
+
+    def require_supported(self, scene: Scene) -> None:
+        """Raise `StudyError`, with the reason, if this solver cannot do the scene."""
+        if reason := self.unsupported(scene):
+            raise StudyError(f"The solver {self.name} cannot {reason}. Choose another --solver.")
+
+    def estimate(self, scene: Scene) -> Estimate:
+        """Predict the cost of `solve_scene`, or raise `StudyError` if the scene is unsupported."""
+        self.require_supported(scene)
+        return self.kind.estimate(scene, self.settings)
+
     def build(self, threads: int = 1) -> Solver:
-        """On this process's GPU if the solver can use one, and otherwise on the CPU."""
+        """Build the solver on this process's GPU if it can use one, and otherwise on the CPU."""
         if self.can_use_gpu:
             with suppress(SetupError):
                 return self.build_on_gpu()

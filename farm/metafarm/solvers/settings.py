@@ -1,7 +1,10 @@
-"""How finely and how long to simulate."""
+"""The settings that a study hands to its solver.
 
-from dataclasses import dataclass
-from typing import Literal
+They say how accurate the answer must be. Each solver turns that into its own numbers: the
+time-domain solvers choose a grid in `fdtd/levels.py`, and a modal solver its number of terms.
+"""
+
+from typing import Literal, get_args
 
 from pydantic import PositiveFloat
 
@@ -11,70 +14,54 @@ from metafarm.response import Scattering, energy_error
 from metafarm.scene import Scene
 
 Accuracy = Literal["draft", "standard", "fine"]
+ACCURACIES: tuple[Accuracy, ...] = get_args(Accuracy)
 MOST_GAIN = 0.005  # by which R + T may exceed 1 in a converged result, at any accuracy
-
-
-@dataclass(frozen=True)
-class Level:
-    points_per_wavelength: float  # inside the densest dielectric of a patterned layer
-    points_per_feature: float  # across the narrowest part of a metal or of its gaps
-    phase_error: float  # radians that the grid may add across one uniform layer
-    reflection: float  # from the absorbing boundaries
-    tolerance: float  # a run has settled once its spectrum moves by less than this
-    max_periods: float
-    allowance: float  # the most that a material's fit, or a boundary's echo, may change r or t
-
-
-LEVELS: dict[Accuracy, Level] = {
-    "draft": Level(12, 4, 6e-3, 1e-3, 5e-3, 1000, 0.03),
-    "standard": Level(22, 6, 2e-3, 2e-4, 1e-3, 3000, 0.012),
-    "fine": Level(36, 10, 5e-4, 5e-5, 3e-4, 6000, 0.004),
-}
+TOLERANCES: dict[Accuracy, float] = {"draft": 5e-3, "standard": 1e-3, "fine": 3e-4}
+# A tighter `tolerance` in the study does not ask for an energy balance better than this.
+BEST_BALANCE: dict[Accuracy, float] = {"draft": 1e-2, "standard": 2e-3, "fine": 5e-4}
 
 
 class Overrides(Spec):
-    """The `solver` block of a study file. Each value replaces the accuracy level's own."""
+    """The `solver` block of a study file. A solver ignores the keys that do not apply to it.
 
-    step: PositiveFloat | None = None  # the grid step in patterned layers
+    Attributes:
+        step: The grid step in patterned layers, for time stepping.
+        tolerance: Replaces the accuracy's own `Settings.settling_tolerance`.
+        max_periods: The optical periods after which time stepping gives up.
+        symmetry: Whether the solver may use the cell's mirror planes to save work.
+        time_stepping: Make `yee` step flat stacks and gratings in time too.
+    """
+
+    step: PositiveFloat | None = None
     tolerance: PositiveFloat | None = None
     max_periods: PositiveFloat | None = None
     symmetry: bool = True
-    time_stepping: bool = False  # even for flat stacks and gratings, which do not need it
+    time_stepping: bool = False
 
 
 class Settings(Overrides):
-    """All that decides a solver's numbers, besides the scene.
+    """Everything that decides a solver's numbers, besides the scene. A dataset stores it.
 
     Attributes:
-        recheck: Solve in a way that shares few approximations with an ordinary run: with the
-            boundaries' echoes removed, closer fits, and one oblique run for each wavelength.
+        accuracy: How small the errors should be.
+        recheck: Solve in a way that shares as few approximations as possible with an ordinary run,
+            as an audit does.
     """
 
     accuracy: Accuracy = "standard"
     recheck: bool = False
 
     @property
-    def level(self) -> Level:
-        return LEVELS[self.accuracy]
-
-    @property
     def settling_tolerance(self) -> float:
-        return self.tolerance or self.level.tolerance
-
-    @property
-    def fit_tolerance(self) -> float:
-        return self.level.allowance / (3 if self.recheck else 1)
-
-    @property
-    def echo_tolerance(self) -> float:
-        return self.level.allowance / (10 if self.recheck else 1)
-
-    def conserves(self, scene: Scene, scattering: Scattering) -> Flags:
-        """At which wavelengths a result neither makes energy, nor loses what nothing absorbs."""
-        gains = scattering.transmittance + scattering.reflectance > 1 + MOST_GAIN
-        return ~gains & (energy_error(scene, scattering) < self.energy_tolerance)
+        """A spectrum has converged once further work changes it by less than this."""
+        return self.tolerance or TOLERANCES[self.accuracy]
 
     @property
     def energy_tolerance(self) -> float:
-        """A spectrum that gains or loses more than this has not settled."""
-        return 10 * max(self.settling_tolerance, self.level.reflection)
+        """A spectrum whose energy balance is off by more than this has not converged."""
+        return max(10 * self.settling_tolerance, BEST_BALANCE[self.accuracy])
+
+    def conserves(self, scene: Scene, scattering: Scattering) -> Flags:
+        """Flag the wavelengths at which no energy is made, and none is lost without an absorber."""
+        gains = scattering.transmittance + scattering.reflectance > 1 + MOST_GAIN
+        return ~gains & (energy_error(scene, scattering) < self.energy_tolerance)

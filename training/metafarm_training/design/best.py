@@ -161,7 +161,7 @@ def _design(
 
 
 def _require_quick_meep(study: Study, point: Real, accuracy: Accuracy) -> None:
-    estimate = SolverSpec("meep").kind.estimate(study.scene(point), study.settings(accuracy))
+    estimate = SolverSpec("meep", study.settings(accuracy)).estimate(study.scene(point))
     if estimate.seconds > MEEP_SECONDS:
         raise SetupError(
             f"It would take about {duration(estimate.seconds)}, or longer. To have that second "

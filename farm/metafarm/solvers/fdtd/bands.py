@@ -14,6 +14,7 @@ from metafarm.common.arrays import Integers, Real
 from metafarm.scene import Medium, Scene
 from metafarm.scene.medium import Measured
 from metafarm.scene.poles import fit_within, has_sharp_pole
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.settings import Settings
 
 RESONANCE = 3.0  # the factor by which a structure is taken to magnify an error in the index
@@ -27,7 +28,7 @@ def split_band(scene: Scene, settings: Settings) -> list[tuple[Integers, Scene]]
     if not uses:
         return [(np.arange(len(scene.light.wavelengths)), scene)]
     parts = []
-    for part, fits in _parts(uses, scene.light.wavelengths, settings.fit_tolerance):
+    for part, fits in _parts(uses, scene.light.wavelengths, level_of(settings).fit_tolerance):
         media = {use[0]: fit for use, fit in zip(uses, fits, strict=True)}
         parts.append((part, scene.at_wavelengths(part).with_media(media)))
     return parts

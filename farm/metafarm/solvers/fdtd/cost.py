@@ -1,6 +1,6 @@
 """Estimates a structure's cost from its mesh."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from metafarm.solvers.fdtd.grid.plasmonic import is_damped
 from metafarm.solvers.fdtd.grid.ports import sources_for
 from metafarm.solvers.fdtd.grid.pulse import duration
 from metafarm.solvers.fdtd.grid.run import Run, optical_depth
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.fdtd.oblique import fewest_runs
 from metafarm.solvers.settings import Settings
 
@@ -26,9 +27,21 @@ RUN_SECONDS = 0.03  # of setting a run up and judging it
 SETUP_BYTES = 1500  # for each cell of one plane, while the materials are averaged
 
 
-def estimate_run(
-    scene: Scene, run: Run, settings: Settings, rate: float, bytes_per_cell: float
-) -> Estimate:
+@dataclass(frozen=True)
+class Cost:
+    """The size of a scene's grid, and the time and memory that stepping it will take."""
+
+    grid: tuple[int, int, int]  # cells along x, y and z, before symmetry
+    step: float
+    seconds: float
+    longest_seconds: float
+    bytes: int
+
+    def estimate(self) -> Estimate:
+        return Estimate(**vars(self), method="time stepping")
+
+
+def cost_of(scene: Scene, run: Run, settings: Settings, rate: float, bytes_per_cell: float) -> Cost:
     """The cost of a scene that is lit from below, if `run` has the part of it that is on the grid.
 
     Args:
@@ -62,9 +75,9 @@ def estimate_run(
             periods * period, CROSSINGS * optical_depth(run.scene)
         )
         seconds += copies * runs * (per_time * time + RUN_SECONDS)
-        cap = (settings.max_periods or settings.level.max_periods) * period
+        cap = level_of(settings).max_periods * period
         longest += copies * (3 * len(indices) if oblique else 1) * per_time * cap
-    return Estimate(
+    return Cost(
         (mesh.x.cells, mesh.y.cells, planes),
         max(mesh.x.step, mesh.y.step),
         float(seconds),

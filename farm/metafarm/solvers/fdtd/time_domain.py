@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -22,13 +22,20 @@ from metafarm.scene.cell import SWAP, Polarization
 from metafarm.scene.symmetry import is_copy
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.fdtd.bands import split_band
-from metafarm.solvers.fdtd.cost import estimate_run
+from metafarm.solvers.fdtd.cost import Cost, cost_of
 from metafarm.solvers.fdtd.grid import ports
 from metafarm.solvers.fdtd.grid.peeling import peel
 from metafarm.solvers.fdtd.grid.run import Outcome, Recording, Run, Stepper, joined, settle
 from metafarm.solvers.fdtd.oblique import sweep
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Settings
+
+
+@dataclass(frozen=True)
+class SteppedResponse(Response):
+    """A response that was found by time stepping, with the work that it took."""
+
+    cell_steps: int = 0  # grid cells times time steps, over all runs
 
 
 def plan_run(
@@ -66,13 +73,17 @@ class RunSolver(ABC):
     def complete(self, run: Run) -> Outcome: ...
 
     @classmethod
-    def estimate(cls, scene: Scene, settings: Settings) -> Estimate:
-        scene = scene.lit_from_below()
-        return cls._cost(scene, cls.on_grid(scene, settings), settings)
+    def unsupported(cls, scene: Scene, settings: Settings) -> str | None:
+        return None
 
     @classmethod
-    def _cost(cls, scene: Scene, run: Run, settings: Settings) -> Estimate:
-        return estimate_run(scene, run, settings, cls.cell_steps_per_second, cls.bytes_per_cell)
+    def estimate(cls, scene: Scene, settings: Settings) -> Estimate:
+        scene = scene.lit_from_below()
+        return cls._cost(scene, cls.on_grid(scene, settings), settings).estimate()
+
+    @classmethod
+    def _cost(cls, scene: Scene, run: Run, settings: Settings) -> Cost:
+        return cost_of(scene, run, settings, cls.cell_steps_per_second, cls.bytes_per_cell)
 
     @classmethod
     def on_grid(cls, scene: Scene, settings: Settings) -> Run:
@@ -100,7 +111,7 @@ class RunSolver(ABC):
         }
         if not all(np.isfinite(array).all() for s in scattering.values() for array in s.arrays()):
             raise SolverError("The spectrum is not finite. Try a finer accuracy.")
-        return Response(
+        return SteppedResponse(
             scattering,
             converged=all(outcome.converged for outcome in outcomes.values()),
             energy_error=max(float(energy_error(scene, s).max()) for s in scattering.values()),

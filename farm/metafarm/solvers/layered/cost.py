@@ -25,13 +25,19 @@ def suits(scene: Scene) -> bool:
 
 
 def estimate(scene: Scene, settings: Settings) -> Estimate:
-    """The cost of `solve`. The grid is the nodes across the period by the layers."""
+    """The cost of `solve`."""
     section = cross_section(scene)
     light, layers = scene.light, len(section.slabs)
     if not section.patterned:
         waves = len(light.wavelengths) * len(light.polarizations)
         seconds = START + (1 + layers) * (5e-5 + 1.5e-7 * waves)
-        return Estimate((1, 1, layers), max(scene.period), seconds, seconds, 500 * waves)
+        return Estimate(
+            seconds=seconds,
+            longest_seconds=seconds,
+            bytes=500 * waves,
+            method="transfer matrices",
+            description=f"{layers} layer(s)",
+        )
     seconds = longest = START
     nodes = largest = 0
     for kind in problems(section, light.polarizations):
@@ -42,10 +48,15 @@ def estimate(scene: Scene, settings: Settings) -> Estimate:
         seconds += SETUP + costs[np.arange(len(ladder))[:, None] < needed].sum()
         longest += SETUP + costs.sum()
         nodes, largest = max(nodes, ladder[1].size), max(largest, ladder[-1].size)
-    grid = (nodes, 1, layers) if section.axis == 0 else (1, nodes, layers)
     matrices = 16 + 3 * (section.patterned[-1] - section.patterned[0] + 1)
     memory = 16 * matrices * (largest * (1 + section.conical)) ** 2
-    return Estimate(grid, section.period / nodes, float(seconds), float(longest), memory)
+    return Estimate(
+        seconds=float(seconds),
+        longest_seconds=float(longest),
+        bytes=memory,
+        method="spectral elements",
+        description=f"{nodes} nodes across the period, in {layers} layer(s)",
+    )
 
 
 def _seconds(section: Section, mesh: Mesh) -> Real:

@@ -14,6 +14,7 @@ from metafarm.scene import Layer, Medium, Scene
 from metafarm.solvers.fdtd.grid.axis import Axis, divide, graded_axis, wanted_steps
 from metafarm.solvers.fdtd.grid.features import Features, find_features, narrowest
 from metafarm.solvers.fdtd.grid.plasmonic import CORNER, is_plasmonic
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.settings import Settings
 
 COURANT = 0.98
@@ -72,7 +73,7 @@ def plan_mesh(
     if even or settings.step or scene.macrocell:
         features = Features(unresolved=narrowest(scene, step) < step / 2)
     else:
-        features = find_features(scene, step, settings.level.points_per_feature)
+        features = find_features(scene, step, level_of(settings).points_per_feature)
     x, y = (
         _axis(scene, at, step, features, mirrors[at], between=staggered and at == 1)
         for at in (0, 1)
@@ -165,7 +166,7 @@ def _depth(scene: Scene, *, patterned: bool) -> float:
 
 
 def _lateral_step(scene: Scene, settings: Settings) -> float:
-    level, envelope, omega = settings.level, scene.envelope, scene.light.omega
+    level, envelope, omega = level_of(settings), scene.envelope, scene.light.omega
     shortest = min(_inner_wavelength(medium, scene) for medium in scene.media)
     shortest = min(shortest, min(scene.light.wavelengths))
     if all(envelope.uniform):
@@ -194,7 +195,7 @@ def _bulk_step(medium: Medium, step: float, scene: Scene, settings: Settings) ->
     """The z step that a uniform medium needs, whatever its thickness."""
     if medium.pec:
         return step
-    points = settings.level.points_per_wavelength
+    points = level_of(settings).points_per_wavelength
     # The thinnest cell sets the time step, and a skin far thinner than the grid acts as a wall.
     skin = max(_inner_wavelength(medium, scene, skin=True) / points, step / 3)
     travelling = _inner_wavelength(medium, scene) / points
@@ -212,7 +213,7 @@ def _layer_steps(
         return min(step, bulk), 3 * bulk  # little light gets deep into it
     # The grid's phase error over a length L is kL(kΔ)²/24. Each layer has its own allowance, which
     # gives way to the even step, and all uniform layers together have four times as much.
-    k, error = 2 * np.pi / _inner_wavelength(layer.fill, scene), settings.level.phase_error
+    k, error = 2 * np.pi / _inner_wavelength(layer.fill, scene), level_of(settings).phase_error
     own = math.sqrt(24 * error / radians(layer.fill, thickest, scene.light.omega)) / k
     shared = math.sqrt(24 * 4 * error / _depth(scene, patterned=False)) / k
     coarse = min(bulk, max(own, step / 2), shared)

@@ -19,6 +19,7 @@ from metafarm.response import Monitor, Scattering, energy_error, scatter
 from metafarm.solvers.fdtd.grid.exterior import Face, face_of
 from metafarm.solvers.fdtd.grid.run import Outcome, Port, Recording, Run, joined
 from metafarm.solvers.fdtd.grid.sources import Source
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.settings import Settings
 
 MOST_ADDED = 40  # runs that a boundary's echo may add, before the result is given up on
@@ -51,7 +52,9 @@ def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -
         result, echoes = _combine(run, faces, ports, [r.monitors for r in recordings.values()])
         harmful, whole = echoes
         total = harmful.sum(axis=1)
-        clean = settings.conserves(run.outer_scene, result) & (total < settings.echo_tolerance)
+        clean = settings.conserves(run.outer_scene, result) & (
+            total < level_of(settings).echo_tolerance
+        )
         clean &= (total <= 2 * FAINT) | (energy_error(run.outer_scene, result) < 3 * FAINT)
         if len(recordings) > 1:
             # A resonance between the grid and its exterior magnifies what each run lacks.
@@ -59,7 +62,9 @@ def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -
             clean &= result.distance(earlier) < 5 * settings.settling_tolerance
         if not all(recording.settled for recording in recordings.values()):
             break
-        loud = _loudest(harmful[doubtful & ~clean], min(settings.echo_tolerance / 4, FAINT))
+        loud = _loudest(
+            harmful[doubtful & ~clean], min(level_of(settings).echo_tolerance / 4, FAINT)
+        )
         # An echo is cancelled wherever it shows, or the correction would end in a step.
         clean &= whole[:, loud].sum(axis=1) < FAINT
         pieces.append((np.flatnonzero(doubtful & clean), result))

@@ -20,6 +20,7 @@ from metafarm.solvers.fdtd.grid.probes import Probe, Samples
 from metafarm.solvers.fdtd.grid.pulse import Pulse
 from metafarm.solvers.fdtd.grid.ringdown import fourier_weights
 from metafarm.solvers.fdtd.grid.sources import Source
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Settings
 
@@ -168,7 +169,7 @@ def settle(run: Run, stepper: Stepper, settings: Settings) -> Recording:
     # Light must have crossed the layers and come back before its absence means anything.
     quiet_from = pulse.samples + 1
     first = quiet_from + max(12, math.ceil(2 * optical_depth(scene) / (pulse.every * dt)))
-    last = max(first, math.ceil((settings.max_periods or settings.level.max_periods) * period))
+    last = max(first, math.ceil(level_of(settings).max_periods * period))
     tolerance = run.closeness * settings.settling_tolerance
     # An order at its cut-off lingers for ever, so its wavelengths are allowed more in the end.
     lenience = np.where(grazing(scene, run.bloch), 5, 1)

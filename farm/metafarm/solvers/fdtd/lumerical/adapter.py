@@ -8,8 +8,9 @@ import numpy as np
 from metafarm.common.errors import LicenceBusy, SetupError, SolverCrash
 from metafarm.scene import Scene
 from metafarm.scene.poles import fit_error
-from metafarm.solvers.estimate import Estimate
+from metafarm.solvers.fdtd.cost import Cost
 from metafarm.solvers.fdtd.grid.run import Outcome, Run
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.fdtd.lumerical.calls import Call
 from metafarm.solvers.fdtd.lumerical.layout import Layout, plan_layout
 from metafarm.solvers.fdtd.lumerical.project import build
@@ -44,11 +45,11 @@ class LumericalSolver(RunSolver):
         return f"{find_installation()}, through ansys-lumerical-core {load_package().__version__}"
 
     @classmethod
-    def estimate(cls, scene: Scene, settings: Settings) -> Estimate:
-        cost = super().estimate(scene, settings)
+    def _cost(cls, scene: Scene, run: Run, settings: Settings) -> Cost:
+        cost = super()._cost(scene, run, settings)
         x, y, planes = cost.grid
         # Each half-space is a wavelength deep and has a PML about as thick.
-        deeper = planes + round(4 * settings.level.points_per_wavelength)
+        deeper = planes + round(4 * level_of(settings).points_per_wavelength)
         monitors = x * y * len(scene.light.wavelengths) * MONITOR_BYTES
         return replace(
             cost,

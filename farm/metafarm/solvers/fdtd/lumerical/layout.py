@@ -10,6 +10,7 @@ from metafarm.common.arrays import Pair, Real
 from metafarm.scene import Medium, Scene
 from metafarm.solvers.fdtd.grid.mesh import Mesh, plan_mesh
 from metafarm.solvers.fdtd.grid.run import Run
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.settings import Settings
 
 FINE_CELLS = 4  # with which each half-space begins
@@ -115,7 +116,7 @@ def _optical_scale(scene: Scene) -> float:
 def _half_space(
     scene: Scene, settings: Settings, medium: Medium, step: float, reach: float
 ) -> HalfSpace:
-    omega, level = scene.light.omega, settings.level
+    omega, level = scene.light.omega, level_of(settings)
     k = omega * medium.index(omega)
     if not medium.is_metal(omega):
         # The monitors interpolate between planes, which is wrong by up to (kΔ)²/8.

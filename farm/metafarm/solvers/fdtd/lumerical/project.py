@@ -7,6 +7,7 @@ from itertools import groupby
 import numpy as np
 from scipy.constants import speed_of_light
 
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.fdtd.lumerical.calls import Call, Properties, Value, add
 from metafarm.solvers.fdtd.lumerical.layout import Layout
 from metafarm.solvers.fdtd.lumerical.structures import materials, shapes
@@ -40,7 +41,7 @@ def cut_name(at: int) -> str:
 
 def _region(layout: Layout) -> Properties:
     settings, mesh, metres = layout.settings, layout.mesh, layout.metres
-    points = settings.level.points_per_wavelength
+    points = level_of(settings).points_per_wavelength
     period = 2 * np.pi / layout.run.scene.light.omega.mean() * metres / speed_of_light
     steps = [mesh.x.step, mesh.y.step, layout.below.step, layout.above.step]
     # Variant 1 treats curved perfect conductors better, but real metals worse on a coarse mesh.
@@ -49,7 +50,7 @@ def _region(layout: Layout) -> Properties:
     return {
         "dimension": "3D",
         **layout.box(layout.span, -layout.below.depth, layout.faces[-1] + layout.above.depth),
-        "simulation time": (settings.max_periods or settings.level.max_periods) * period,
+        "simulation time": level_of(settings).max_periods * period,
         "auto shutoff min": settings.settling_tolerance**2,  # of energy, not of amplitude
         "mesh type": "auto non-uniform",
         "mesh accuracy": min(8, math.ceil((points - 2) / 4)),  # 6 points, and 4 more per level

@@ -18,6 +18,7 @@ from metafarm.solvers.fdtd.grid.planes import stack_planes
 from metafarm.solvers.fdtd.grid.probes import Samples
 from metafarm.solvers.fdtd.grid.pulse import design_pulse
 from metafarm.solvers.fdtd.grid.run import Run, Stepper
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.fdtd.meep.install import find_meep
 from metafarm.solvers.fdtd.meep.pixels import geometry
 from metafarm.solvers.fdtd.meep.process import MeepProcess
@@ -126,7 +127,7 @@ class MeepStepper:
 
     def _half_space(self, medium: Medium, step: float) -> tuple[Real, tuple[int, float]]:
         """The z steps going outwards, and the PML's cells and nominal reflection."""
-        level, omega = self.settings.level, self.run.scene.light.omega
+        level, omega = level_of(self.settings), self.run.scene.light.omega
         if medium.pec:
             return np.full(4, step), (2, 0.5)
         index = medium.index(omega)

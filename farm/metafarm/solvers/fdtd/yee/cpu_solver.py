@@ -20,6 +20,7 @@ def is_layered(scene: Scene, settings: Settings) -> bool:
 
 
 class YeeCpuSolver(TimeDomainSolver):
+    in_process = True
     cell_steps_per_second = 7e8
     bytes_per_cell = 64  # with the copy of the fields that a long run filters into
 

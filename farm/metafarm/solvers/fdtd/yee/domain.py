@@ -14,6 +14,7 @@ from metafarm.solvers.fdtd.grid.planes import stack_planes
 from metafarm.solvers.fdtd.grid.probes import Samples
 from metafarm.solvers.fdtd.grid.pulse import design_pulse, excited_band
 from metafarm.solvers.fdtd.grid.run import Run
+from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.fdtd.yee.boundary import allowed_reflections, design_boundary, z_terms
 from metafarm.solvers.fdtd.yee.memory import Memory, Order
 from metafarm.solvers.settings import Settings
@@ -46,7 +47,7 @@ class Domain(ABC):
         stack = stack_planes(run.fitted, mesh, basis)
         pad = run.padding(mesh)
         steps = np.pad(stack.steps, pad, "edge")
-        reflections = allowed_reflections(run.whole, settings.level.reflection)
+        reflections = allowed_reflections(run.whole, level_of(settings).reflection)
         lower = self._boundary(run.scene.below, mesh.outer[0], reflections[0])[::-1]
         upper = self._boundary(run.scene.above, mesh.outer[1], reflections[1])
         # Half cells alternate: E's at the lower wall, H's above it, and so on up.
