@@ -23,7 +23,7 @@ from metafarm.plots import png
 from metafarm.run.replay import Replay
 from metafarm.study.sampling import sample
 from metafarm_training.campaign import rounds
-from metafarm_training.campaign.campaign import Options, make_plan
+from metafarm_training.campaign.options import Options, make_plan
 from metafarm_training.campaign.report import compare_curves
 from metafarm_training.evaluation.figures import learning_curves
 from metafarm_training.fitting.placement import in_process

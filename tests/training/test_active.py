@@ -14,9 +14,10 @@ from metafarm.jobs import in_process as simulate_here
 from metafarm.study.sampling import find_rows, grid, sample
 from metafarm.study.symmetric_copies import find_twins
 from metafarm_training.campaign.acquisition import Chooser, doubt_at
-from metafarm_training.campaign.campaign import Options, copy_rows, make_plan
+from metafarm_training.campaign.options import Options, make_plan
 from metafarm_training.campaign.report import compare_curves
 from metafarm_training.campaign.rounds import run_round
+from metafarm_training.campaign.running import copy_rows
 from metafarm_training.fitting.placement import in_process
 
 FILM = load_study(film_study())

@@ -90,7 +90,7 @@ def test_training_without_ray_resumes_to_the_same_weights(tmp_path, monkeypatch,
 def test_a_finished_campaign_follows_its_recipe_and_its_rows(tmp_path, monkeypatch):
     reports, out = [], tmp_path / "out"
     monkeypatch.setattr(
-        "metafarm_training.campaign.campaign.write_report",
+        "metafarm_training.campaign.running.write_report",
         lambda folder: reports.append(metafarm.load_model(folder).provenance["job"]),
     )
 

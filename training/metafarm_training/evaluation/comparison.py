@@ -15,6 +15,7 @@ from metafarm.study import Study
 from metafarm_training.data.examples import Datasets, open_examples
 from metafarm_training.evaluation import figures
 from metafarm_training.evaluation.evaluate import examine, require_room, unseen
+from metafarm_training.fitting.arguments import require_in_range
 from metafarm_training.fitting.placement import choosing_fitter
 from metafarm_training.fitting.train import train_on
 from metafarm_training.models.loading import load_model
@@ -38,15 +39,37 @@ def compare(
     output: str | None = None,
     workers: int = 1,
     address: str | None = None,
-    watch: Callable[[str], None] = lambda doing: None,
+    watch: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
-    """Train each recipe with each seed, and tabulate their errors. Calling again continues.
+    """Train several recipes with several seeds on the same rows, and tabulate their errors.
+
+    Running it again continues it. Recipes that begin with the same stages share that part of the
+    training.
 
     Args:
-        recipes: Files, names, or a paper's family, such as `absorber`, for all of its recipes.
-        test: Without it, a `hold_out` share of the structures is kept from training.
-        start: The model that recipes which train only a part begin from.
+        datasets: The datasets to learn from, as folders or URLs. They must have the same study,
+            solver and accuracy.
+        out: The folder for `comparison.json`, `losses.png` and every model, or s3://bucket/prefix.
+        recipes: Recipe files, or built-in recipes' names. A family's name, such as `absorber`,
+            stands for all of its recipes.
+        test: A dataset of other structures, on which the errors are measured.
+        hold_out: Without `test`, this share of the structures, between 0 and 1, is kept out of
+            training and tested on.
+        seeds: How many times to train each recipe, with the seeds 0, 1 and so on.
+        effort: A factor on the recipe's training steps and epochs.
+        start: The model to begin from, for those recipes that train only a part of their network.
+        output: The column whose errors are compared. By default the study's main output, or else
+            the first that all recipes predict.
+        workers: The number of Ray Train workers that share each batch. Each takes a GPU if there
+            are enough, and otherwise a core.
+        address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
+        watch: A function that is called with a line of text before each fit.
+
+    Returns:
+        The content of `comparison.json`. `runs` has the errors of each recipe and seed, and `table`
+        has a header and then a row of text for each recipe, with means and standard deviations.
     """
+    require_in_range(seeds=seeds, effort=effort, workers=workers)
     examples, folder = open_examples(datasets), Folder.at(out)
     if test is None:
         if not 0 < hold_out < 1:
@@ -75,7 +98,8 @@ def compare(
             done: list[Model] = []
             for name, recipe in sorted(chosen.items(), key=lambda item: len(item[1].stages)):
                 bar.heading = f"{name}, seed {seed}"
-                watch(f"training {name}, seed {seed}")
+                if watch:
+                    watch(f"training {name}, seed {seed}")
                 place = folder / places[name] / f"seed-{seed}"
                 # Recipes that begin alike share those stages.
                 before = next((m for m in done if _continues(recipe, m.recipe)), None)

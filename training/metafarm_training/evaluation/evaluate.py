@@ -40,16 +40,25 @@ def evaluate(
     output: str | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
-    """Measure a model on a dataset. Rows that it learnt from, and their copies, are left out.
+    """Measure a model's errors and uncertainty on rows that it has not seen.
 
-    An inverse model's proposals are simulated again, and so is a macrocell's local approximation.
+    Rows that the model learnt from, and their symmetric copies, are left out. For an inverse model,
+    the proposed structures are simulated. For a macrocell, the local periodic approximation is
+    simulated as a baseline.
 
     Args:
-        model: A model, or its folder, or a campaign's.
-        test: By default a campaign's own test points. It may be of another solver or accuracy.
-        out: Gets `evaluation.json`, each row's errors in `errors.parquet`, and pictures.
-        output: The column to rank and draw.
-        address: A Ray cluster for those simulations, as HOST:PORT.
+        model: A model's folder, or a campaign's. From Python, also a loaded model.
+        test: A dataset of the model's study, which may be of another solver or accuracy. By default
+            a campaign's own test rows.
+        out: A folder for `evaluation.json`, each row's errors in `errors.parquet`, and pictures.
+            From Python, nothing is written without it.
+        output: The column by which rows are ranked and drawn. By default the study's main output.
+        address: A Ray cluster for the simulations, as HOST:PORT. By default they run on this
+            machine.
+
+    Returns:
+        The content of `evaluation.json`. `tables` has the errors by table, row and figure, such as
+        `["column"]["t_xx_re"]["mse"]`, and `worst` has the parameters of the worst test rows.
     """
     loaded = load_model(model)
     if test is None:

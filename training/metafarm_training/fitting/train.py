@@ -1,4 +1,4 @@
-"""`train` and `predict`: from datasets to a saved model, and from that to spectra."""
+"""`train`: fits a recipe to datasets, and saves the model."""
 
 import json
 from dataclasses import replace
@@ -15,11 +15,12 @@ from metafarm.dataset.schema import differences, digest
 from metafarm.formats.model import HISTORY, MODEL, WEIGHTS
 from metafarm.study import Study
 from metafarm_training.data.examples import Datasets, Examples, open_examples
+from metafarm_training.fitting.arguments import require_in_range
 from metafarm_training.fitting.loop import SAMPLE_ROWS, Task
 from metafarm_training.fitting.placement import Fitter, choosing_fitter
 from metafarm_training.models.loading import kind_of, load_model
 from metafarm_training.models.model_folder import Model, study_differences
-from metafarm_training.recipes.recipe import Recipe, RecipeSource, load_recipe
+from metafarm_training.recipes.recipe import DEFAULT_RECIPE, Recipe, RecipeSource, load_recipe
 
 MIN_STRUCTURES, MIN_VALIDATION = 4, 8
 CHECKPOINT = "_checkpoint-"
@@ -29,7 +30,7 @@ def train(
     datasets: Datasets,
     out: Location,
     *,
-    recipe: RecipeSource = "default",
+    recipe: RecipeSource = DEFAULT_RECIPE,
     effort: float = 1.0,
     start: Location | None = None,
     drafts: Datasets | None = None,
@@ -38,25 +39,32 @@ def train(
     seed: int = 0,
     include_unconverged: bool = False,
 ) -> Model:
-    """Train a recipe on one or more datasets, save the model in `out`, and return it.
+    """Train a surrogate or an inverse model on one or more datasets, and save it.
 
-    A small network is trained in this process, and any other on Ray Train. An interrupted call
-    resumes. A model of the same study that is already in `out` is kept if it has the same rows,
-    recipe and seed, and is otherwise replaced. Other files in `out` are never changed.
+    A small network is trained in this process, and any other on Ray Train. Running it again resumes
+    an interrupted fit. A model of the same study that is already in `out` is kept if it has the
+    same rows, recipe and seed, and is otherwise replaced. Other files in `out` are never changed.
 
     Args:
-        datasets: Folders or URLs, of one study, solver and accuracy. From a URL, each worker
-            downloads only the shards of its own share.
+        datasets: The datasets to learn from, as folders or URLs. They must have the same study,
+            solver and accuracy.
         out: The model's folder, or s3://bucket/prefix.
-        recipe: A recipe file, or a built-in recipe's name.
-        effort: Multiplies the recipe's steps and epochs.
-        start: A model, of any study, whose weights to begin from.
-        drafts: Coarser runs of the same study. The model predicts, and is judged on, `datasets`.
-        workers: Ray Train workers that share each batch. Each takes a GPU if there are enough.
+        recipe: A recipe file, or a built-in recipe's name. `default` is chosen to suit the study.
+        effort: A factor on the recipe's training steps and epochs.
+        start: A model whose weights to begin from. It may be of another study: weights of another
+            shape are left out.
+        drafts: Datasets of the same study at a lower accuracy, to learn from as well. The model
+            predicts `datasets`, and is validated on them alone.
+        workers: The number of Ray Train workers that share each batch. Each takes a GPU if there
+            are enough, and otherwise a core.
         address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
-        seed: Decides the first weights and the order of the batches.
-        include_unconverged: Also learn from the rows whose runs did not settle.
+        seed: The seed of the first weights and of the order of the batches.
+        include_unconverged: Also learn from rows whose simulation stopped before it had converged.
+
+    Returns:
+        A `Surrogate`, or an `Inverse` if the recipe has the key `inverse`.
     """
+    require_in_range(effort=effort, workers=workers, seed=seed)
     examples = open_examples(datasets, unconverged=include_unconverged)
     chosen = load_recipe(recipe, examples.study).scaled(effort)
     first = load_model(start) if start else None

@@ -23,13 +23,14 @@ from metafarm.fleet.cluster import connect
 from metafarm.study.messages import explain, suggestion
 from metafarm.study.yamlfile import read_yaml
 from metafarm_training.data.examples import Datasets, Shard, open_examples
+from metafarm_training.fitting.arguments import require_in_range
 from metafarm_training.fitting.distributed import has_gpus
 from metafarm_training.fitting.experiments import LOGS, run_trials
 from metafarm_training.fitting.loop import MEMORY_MB, Diverged, Task, fit
 from metafarm_training.fitting.process import TrainingProcess
 from metafarm_training.fitting.train import plan_task
 from metafarm_training.models.loading import kind_of, load_model
-from metafarm_training.recipes.recipe import Recipe, RecipeSource, load_recipe
+from metafarm_training.recipes.recipe import DEFAULT_RECIPE, Recipe, RecipeSource, load_recipe
 
 FORMAT_VERSION = 1
 TRIALS, BEST = "trials.json", "recipe.yaml"
@@ -41,7 +42,7 @@ def tune(
     datasets: Datasets,
     out: Location,
     *,
-    recipe: RecipeSource = "default",
+    recipe: RecipeSource = DEFAULT_RECIPE,
     space: Mapping[str, Any] | str | PathLike[str] | None = None,
     trials: int = 16,
     effort: float = 1.0,
@@ -50,22 +51,33 @@ def tune(
     address: str | None = None,
     watch: Callable[[], None] | None = None,
 ) -> dict[str, Any]:
-    """Write the best recipe to `out/recipe.yaml`. The first trial is the recipe as it stands.
+    """Search for a recipe's best settings on Ray Tune, and stop poor trials early.
+
+    The first trial is the recipe as it stands. Trials are judged on the validation rows, and the
+    best is written to `out/recipe.yaml`, which `train` takes as its recipe.
 
     Args:
-        datasets: Folders or URLs, of one study, solver and accuracy.
-        out: The folder for `recipe.yaml`, `trials.json` and TensorBoard's logs.
-        recipe: A recipe file, or a built-in recipe's name.
-        trials: How many settings to try.
-        effort: Multiplies the recipe's steps and epochs.
+        datasets: The datasets to learn from, as folders or URLs. They must have the same study,
+            solver and accuracy.
+        out: The folder for `recipe.yaml`, `trials.json` and TensorBoard's logs, or
+            s3://bucket/prefix.
+        recipe: A recipe file, or a built-in recipe's name. `default` is chosen to suit the study.
+        space: A YAML file (from Python, also a dictionary) of the settings to vary, such as
+            `stages.0.learning_rate`. Each has a list of choices, or a `{min, max}` range that is
+            searched on a log scale. By default the learning rates, batch sizes and weight decays
+            vary, and the network's width and depth.
+        trials: How many combinations of settings to try.
+        effort: A factor on the recipe's training steps and epochs.
         start: A model whose weights every trial begins from.
-        seed: Decides the settings that are tried, and the first weights.
-        address: A Ray cluster, as HOST:PORT. By default Ray starts on this machine.
-        watch: Is called now and then while the trials run.
-        space: Settings such as `stages.0.learning_rate`, each with a list of choices or a
-            `{min, max}` range, which is searched on a log scale. By default the learning rates,
-            batches and the network's width and depth.
+        seed: The seed of the settings that are tried, and of the first weights.
+        address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
+        watch: A function without arguments that is called now and then while the trials run.
+
+    Returns:
+        The content of `trials.json`. `trials` lists each trial's `settings`, `validation_mse` (None
+        if it was stopped early) and `seconds`, and `best` is the one with the lowest error.
     """
+    require_in_range(trials=trials, effort=effort, seed=seed)
     examples, folder = open_examples(datasets), Folder.at(out)
     base = load_recipe(recipe, examples.study).scaled(effort)
     settings = base.model_dump(mode="json")

@@ -1,4 +1,4 @@
-"""`invert`: from a table of wanted responses to structures."""
+"""`invert`: reads a table of wanted responses, and proposes a structure for each."""
 
 from os import PathLike
 from pathlib import Path
@@ -26,11 +26,18 @@ from metafarm_training.models.predict import write_parquet
 def invert(
     model: Location | Model, wanted: Location | Real, out: str | PathLike[str] | None = None
 ) -> pa.Table:
-    """One structure for each wanted response, in their order.
+    """Propose a structure for each wanted response, with an inverse model.
 
     Args:
-        wanted: A [row, name, sample] array, with phases in radians; a dataset, whose rows'
-            responses are used; or a text table with columns such as `t_xx@632 (deg)`.
+        model: An inverse model's folder. From Python, also a loaded model.
+        wanted: A text table with a column for each wanted value, such as `t_xx@632 (deg)`; or a
+            dataset, whose rows' responses are used. From Python, also an array of shape (rows,
+            quantities, wavelengths), with phases in radians.
+        out: A .parquet file to write the structures to, which `simulate` takes as its points.
+
+    Returns:
+        A table with a row for each response, in their order, and a column for each parameter, in
+        the study's units.
     """
     inverse = load_inverse(model)
     responses = wanted if isinstance(wanted, np.ndarray) else _read(inverse, wanted)
@@ -41,6 +48,7 @@ def invert(
 
 
 def _read(model: Inverse, source: Location) -> Real:
+    """Read the wanted responses from a dataset or a text table, as (rows, names, wavelengths)."""
     study, response = model.study, model.response
     if is_url(source) or str(source).startswith(S3) or Path(str(source)).is_dir():
         dataset = open_dataset(source)

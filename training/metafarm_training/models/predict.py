@@ -25,21 +25,29 @@ def predict(
     *,
     extrapolate: bool = False,
 ) -> int:
-    """Write a model's predictions to a Parquet file, and return the number of rows.
+    """Predict the spectra of listed structures, with their uncertainty, into a Parquet file.
 
-    The points are read, predicted and written a part at a time, so memory does not grow with them.
+    The rows keep their order. Each output `NAME` comes with its standard deviation, `NAME_std`, and
+    the ends of its 90% interval, `NAME_low` and `NAME_high`. The points are read, predicted and
+    written a part at a time, so a longer table needs no more memory.
 
     Args:
-        model: A model, its folder, or its campaign's folder.
-        points: A table, a Parquet file, a dataset, a DataFrame or a dictionary of columns.
-        out: The .parquet file to write. It appears only once it is whole.
+        model: A model's folder, or a campaign's. From Python, also a loaded model.
+        points: A text table, a Parquet file or a dataset, with a column for each parameter, in the
+            study's units. From Python, also a DataFrame, a dictionary of columns, or an array of
+            shape (points, parameters).
+        out: The .parquet file to write. It appears only once it is complete.
         extrapolate: Allow points outside the ranges that the model was trained on.
+
+    Returns:
+        The number of rows written.
     """
     parts = load_surrogate(model).predict_in_parts(points, extrapolate=extrapolate)
     return write_parquet(parts, Path(out), points)
 
 
 def write_parquet(parts: Iterator[pa.Table], out: Path, source: object) -> int:
+    """Write tables to one file, which must not be their `source`. Return the number of rows."""
     if out.suffix != ".parquet":
         raise InputError(f"Results are written as Parquet. Name the file {out.stem}.parquet.")
     if isinstance(source, str | PathLike) and out.resolve() == Path(source).resolve():

@@ -26,6 +26,7 @@ from metafarm_training.networks import ARCHITECTURES, Network, architecture
 from metafarm_training.networks.inverse_inputs import InverseInputs
 
 BUILT_IN = Path(__file__).parent
+DEFAULT_RECIPE = "default"
 FEW_WAVELENGTHS = 8
 ADAPTIVE = ("default", "quick", "inverse")  # families whose member is chosen to suit the study
 
