@@ -7,6 +7,7 @@ import pytest
 
 from metafarm import load_study
 from metafarm.common.errors import StudyError
+from metafarm.solvers.fdtd.poles import fit_whole_band
 from metafarm.study import Study, built_in_studies
 
 GOOD = """\
@@ -109,7 +110,7 @@ def test_other_spellings_give_the_same_study(load, old, new, encoding):
 def test_a_built_in_study_survives_being_stored(name):
     study = load_study(name)
     assert Study.from_json(json.loads(json.dumps(study.to_json()))) == study
-    assert all(material.fit_error < 2e-3 for material in study.materials.values())
+    assert all(fit_whole_band(m.medium).fit_error < 2e-3 for m in study.materials.values())
 
 
 def test_frequencies_become_wavelengths_in_the_study_s_unit(load):

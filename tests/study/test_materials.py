@@ -6,6 +6,7 @@ from helpers import saved
 from metafarm import load_study
 from metafarm.common.errors import StudyError
 from metafarm.run.conformance import cell_study
+from metafarm.solvers.fdtd.poles import fit_whole_band
 from metafarm.study.loading import at_wavelengths
 
 
@@ -34,12 +35,13 @@ def test_a_fit_is_passive_and_its_recorded_error_is_true(page, low, high, allowe
     measured = RefractiveIndexMaterial("main", *page.split("/")).get_epsilon(
         np.array(light.wavelengths)
     )
-    error = abs(fitted.medium.fitted_permittivity(light.omega) / measured - 1).max()
+    np.testing.assert_allclose(fitted.medium.permittivity(light.omega), measured, rtol=1e-6)
+    fitted = fit_whole_band(fitted.medium)
+    error = abs(fitted.medium.permittivity(light.omega) / measured - 1).max()
     assert error == pytest.approx(fitted.fit_error, rel=1e-6)
     assert error < allowed
     assert fitted.medium.eps_inf >= 1
-    np.testing.assert_allclose(fitted.medium.permittivity(light.omega), measured, rtol=1e-6)
-    assert (fitted.medium.fitted_permittivity(np.geomspace(1e-5, 1, 500)).imag >= 0).all()
+    assert (fitted.medium.permittivity(np.geomspace(1e-5, 1, 500)).imag >= 0).all()
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_a_fit_is_passive_and_its_recorded_error_is_true(page, low, high, allowe
 def test_a_table_gives_its_index(tmp_path, table):
     (tmp_path / "film.csv").write_text(table)
     fitted, light = material({"file": str(tmp_path / "film.csv")}, 500, 800)
-    np.testing.assert_allclose(fitted.medium.index(light.omega), 2 + 0.1j, atol=3e-3)
+    np.testing.assert_allclose(fitted.medium.index(light.omega), 2 + 0.1j, atol=1e-12)
 
 
 @pytest.mark.parametrize(

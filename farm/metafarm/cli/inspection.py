@@ -41,8 +41,7 @@ def show(
         rows.append(("symmetry", f"each structure gives up to {seen.copies} more for free"))
     for name, material in seen.study.materials.items():
         varies = material.medium.dispersive
-        fit = f"{len(material.medium.poles)} pole(s) follow its ε within {material.fit_error:.2%}"
-        rows.append((name, fit if varies else "a constant index"))
+        rows.append((name, "ε at each wavelength" if varies else "a constant index"))
     if seen.grazing:
         listed = ", ".join(f"{wavelength:.4g}" for wavelength in seen.grazing)
         rows.append(("grazing", f"an order is near its cut-off at {listed} {unit}"))

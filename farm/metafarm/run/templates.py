@@ -10,8 +10,10 @@ import numpy as np
 from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
 from metafarm.plots import BLUE, ORANGE, new_figure, save_png
-from metafarm.study import fitting, materials
+from metafarm.solvers.fdtd.poles import PoleFit, fit_whole_band
+from metafarm.study import materials
 from metafarm.study.loading import BUILT_IN, built_in_studies
+from metafarm.study.media import medium_of
 from metafarm.study.messages import suggestion
 from metafarm.study.schema import study_schema
 from metafarm.study.spec import MaterialSpec, Unit
@@ -27,7 +29,7 @@ def new_study(path: str | PathLike[str], like: str | None = None) -> Path:
         raise InputError(f"There is no study {like!r}. {suggestion(like, built_in_studies())}")
     if path.exists():
         raise InputError(f"{path} exists already. Choose another name.")
-    source = BUILT_IN / f"{like}.yaml" if like else BUILT_IN.parent / "study" / "template.yaml"
+    source = BUILT_IN / f"{like}.yaml" if like else BUILT_IN.parent / "template.yaml"
     rest = source.read_text("utf-8").partition("\n")[2]
     head = f"# yaml-language-server: $schema={SCHEMA}\nname: {json.dumps(path.stem)}\n"
     folder = Folder.at(path.parent)
@@ -50,7 +52,7 @@ def search_materials(
 
 def plot_material(
     source: str, band: tuple[float, float], out: str | PathLike[str], unit: Unit = "nm"
-) -> fitting.Material:
+) -> PoleFit:
     """Draw a library page's or a file's n and k, with the poles that are fitted over the band."""
     if not 0 < band[0] < band[1] < np.inf:
         raise InputError(f"A band runs from one wavelength up to another, not {band}.")
@@ -60,11 +62,11 @@ def plot_material(
         np.linspace(*band, 200),
     )
     eps = materials.permittivity(spec, wavelengths, unit, Path())
-    fitted = fitting.fit(source, spec, wavelengths, eps)
+    fitted = fit_whole_band(medium_of(source, wavelengths, eps, spec.max_fit_error))
     if fitted.medium.pec:
         raise InputError(f"Over this band {source} is simulated as a perfect conductor.")
     figure, panels = new_figure(2)
-    index = np.sqrt(fitted.medium.fitted_permittivity(2 * np.pi / wavelengths))
+    index = np.sqrt(fitted.medium.permittivity(2 * np.pi / wavelengths))
     for axes, name, part in zip(panels, "nk", (np.real, np.imag), strict=True):
         axes.plot(wavelengths, part(np.sqrt(eps)), color=BLUE, label="data")
         axes.plot(wavelengths, part(index), "--", color=ORANGE, label="fit")

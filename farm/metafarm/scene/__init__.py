@@ -3,7 +3,9 @@
 Lengths share one unit, c = 1, angular frequency is 2π / wavelength, and fields vary as exp(−iωt).
 """
 
-from metafarm.scene.cell import Envelope, Layer, Light, Macrocell, Scene
+from metafarm.scene.cell import Envelope, Macrocell, Scene, Substrate
+from metafarm.scene.layer import Layer
+from metafarm.scene.light import Light
 from metafarm.scene.medium import AIR, PEC, Medium, Pole
 from metafarm.scene.regions import Region, paint
 
@@ -18,5 +20,6 @@ __all__ = [
     "Pole",
     "Region",
     "Scene",
+    "Substrate",
     "paint",
 ]

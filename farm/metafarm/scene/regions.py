@@ -30,10 +30,10 @@ def paint(
     """Return disjoint regions. Later shapes cover earlier ones; `fill` takes what is left."""
     areas: dict[Medium, Geometry] = {}
     for medium, group in groupby(shapes, key=lambda shape: shape[1]):
-        coat = _merge([wrap(outline, period) for outline, _ in group])
-        areas = {under: _polygons(area.difference(coat)) for under, area in areas.items()}
+        coat = merge([wrap(outline, period) for outline, _ in group])
+        areas = {under: polygons_of(area.difference(coat)) for under, area in areas.items()}
         if medium != fill:
-            areas[medium] = _merge([areas[medium], coat]) if medium in areas else coat
+            areas[medium] = merge([areas[medium], coat]) if medium in areas else coat
     return tuple(Region(medium, area) for medium, area in areas.items())
 
 
@@ -56,8 +56,8 @@ def wrap(outline: Geometry, period: Pair) -> Geometry:
     # Snapping closes the hairline that rounding leaves where two copies meet.
     grid = 2.0 ** math.floor(math.log2(min(period)) - 40)
     copies = [moved(outline, np.eye(2), shift) for shift in shifts]
-    pieces = map(_polygons, shapely.intersection(copies, cell, grid_size=grid))
-    return shapely.set_precision(_merge(list(pieces)), 0)
+    pieces = map(polygons_of, shapely.intersection(copies, cell, grid_size=grid))
+    return shapely.set_precision(merge(list(pieces)), 0)
 
 
 def moved(outline: Geometry, matrix: Real, shift: Pair | Real = (0.0, 0.0)) -> Geometry:
@@ -68,11 +68,11 @@ def _cells(low: float, high: float) -> range:
     return range(math.floor(low + 0.5 + 1e-12), math.ceil(high + 0.5 - 1e-12))
 
 
-def _merge(outlines: list[Geometry]) -> Geometry:
-    return outlines[0] if len(outlines) == 1 else _polygons(shapely.union_all(outlines))
+def merge(outlines: list[Geometry]) -> Geometry:
+    return outlines[0] if len(outlines) == 1 else polygons_of(shapely.union_all(outlines))
 
 
-def _polygons(geometry: Geometry) -> Geometry:
+def polygons_of(geometry: Geometry) -> Geometry:
     """Drop the lines and points that remain where two outlines only touch."""
     if isinstance(geometry, shapely.Polygon | shapely.MultiPolygon):
         return geometry

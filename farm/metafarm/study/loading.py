@@ -15,8 +15,9 @@ from pydantic import ValidationError
 from metafarm.common.arrays import Complex, Real
 from metafarm.common.errors import InputError, MetafarmError, StudyError
 from metafarm.scene import Envelope, Scene
-from metafarm.study import fitting, materials
+from metafarm.study import materials
 from metafarm.study.masks import read_mask
+from metafarm.study.media import Material, medium_of
 from metafarm.study.messages import explain, suggestion
 from metafarm.study.sampling import sample
 from metafarm.study.spec import StudySpec
@@ -112,7 +113,7 @@ def _resolve(data: Any, folder: Path, masks: dict[str, Mask] | None = None) -> S
     for name, material in spec.materials.items():
         with _blamed_on(f"materials.{name}"):
             eps = materials.permittivity(material, wavelengths, spec.unit, folder)
-            fitted[name] = fitting.fit(name, material, wavelengths, eps)
+            fitted[name] = Material(medium_of(name, wavelengths, eps, material.max_fit_error))
         conductance[name] = (abs(eps) * 2 * np.pi / wavelengths).min()
         sources[name] = _source(eps)
     study = Study(spec, fitted, masks or dict(_masks(spec, folder)), sources)

@@ -17,7 +17,7 @@ from metafarm.scene.regions import Region
 from metafarm.scene.shapes import mask_outline
 from metafarm.solvers.settings import Accuracy, Settings
 from metafarm.study.drawing import Drawing
-from metafarm.study.fitting import Material
+from metafarm.study.media import Material
 from metafarm.study.messages import explain
 from metafarm.study.outputs import Output, select_outputs
 from metafarm.study.space import Space

@@ -5,7 +5,6 @@ whole band, for example across a semiconductor's band edge. A fit is judged by a
 effect on r and t, so a thick layer gets a closer one than a thin film does.
 """
 
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -13,13 +12,13 @@ import numpy as np
 from metafarm.common.arrays import Integers, Real
 from metafarm.scene import Medium, Scene
 from metafarm.scene.medium import Measured
-from metafarm.scene.poles import fit_within, has_sharp_pole
 from metafarm.solvers.fdtd.levels import level_of
+from metafarm.solvers.fdtd.poles import fit_whole_band, fit_within, has_sharp_pole
 from metafarm.solvers.settings import Settings
 
 RESONANCE = 3.0  # the factor by which a structure is taken to magnify an error in the index
 
-Use = tuple[Medium, Measured, float]  # with its table, which equality ignores, and its thickness
+Use = tuple[Medium, Measured, float]  # with its table and its thickness
 
 
 def split_band(scene: Scene, settings: Settings) -> list[tuple[Integers, Scene]]:
@@ -60,7 +59,7 @@ def _parts(
 
 
 def _fit(use: Use, omega: Real, tolerance: float) -> Medium | None:
-    """The medium's own poles if they will do, else new ones, or None if none are close enough."""
+    """The whole band's poles if they will do, else new ones, or None if none are close enough."""
     medium, measured, thickness = use
     eps, index = medium.permittivity(omega), medium.index(omega)
     size = np.maximum(abs(index), 1)
@@ -68,7 +67,7 @@ def _fit(use: Use, omega: Real, tolerance: float) -> Medium | None:
     radians = np.minimum(omega * thickness, 1 / np.maximum(index.imag, 1e-12))
     allowed = 2 * size * tolerance / (RESONANCE * (1.5 / size + radians))
     allowed = np.minimum(allowed, measured.max_error * size**2)
-    fit = replace(medium, measured=None)
+    fit = fit_whole_band(medium).medium
     if (abs(fit.permittivity(omega) - eps) <= allowed).all() and not has_sharp_pole(fit, omega):
         return fit
     fit = fit_within(medium.name, omega, eps, allowed)

@@ -7,7 +7,6 @@ import numpy as np
 
 from metafarm.common.errors import LicenceBusy, SetupError, SolverCrash
 from metafarm.scene import Scene
-from metafarm.scene.poles import fit_error
 from metafarm.solvers.fdtd.cost import Cost
 from metafarm.solvers.fdtd.grid.run import Outcome, Run
 from metafarm.solvers.fdtd.levels import level_of
@@ -17,6 +16,7 @@ from metafarm.solvers.fdtd.lumerical.project import build
 from metafarm.solvers.fdtd.lumerical.results import read_outcome
 from metafarm.solvers.fdtd.lumerical.session import Session, find_installation, load_package
 from metafarm.solvers.fdtd.lumerical.structures import material_name
+from metafarm.solvers.fdtd.poles import fit_error
 from metafarm.solvers.fdtd.time_domain import RunSolver
 from metafarm.solvers.settings import Settings
 

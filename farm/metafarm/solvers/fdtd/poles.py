@@ -4,6 +4,9 @@ Pole positions are searched for; strengths follow by non-negative least squares,
 passive and has ε∞ ≥ 1.
 """
 
+from dataclasses import dataclass
+from functools import lru_cache
+
 import numpy as np
 from scipy.optimize import least_squares, nnls
 
@@ -39,13 +42,26 @@ def _least_damping(frequency: float | Real, low: float) -> Real:
     return LEAST_DAMPING * frequency * np.clip(1 - distance / NEAR, 0, 1)
 
 
-def without_negligible_loss(eps: Complex) -> Complex:
-    return eps.real + 0j if (eps.imag <= 1e-7 * abs(eps)).all() else eps
+@dataclass(frozen=True)
+class PoleFit:
+    """A medium that is a sum of poles, and its largest relative error in ε over the band."""
+
+    medium: Medium
+    fit_error: float
+
+
+@lru_cache(maxsize=64)
+def fit_whole_band(medium: Medium) -> PoleFit:
+    """Fit poles to the whole table of a tabulated medium. Any other medium is its own fit."""
+    if not medium.measured:
+        return PoleFit(medium, 0.0)
+    omega, eps = medium.measured.arrays
+    fit = fit_medium(medium.name, omega, eps)
+    return PoleFit(fit, fit_error(fit, omega, eps))
 
 
 def fit_medium(name: str, omega: Real, eps: Complex) -> Medium:
     """Return the simplest medium that meets `GOAL`, or else the best one found."""
-    eps = without_negligible_loss(eps)
     size = np.maximum(abs(eps), 1)
     # A weak loss is a small part of ε but all of the absorption, so it counts for more.
     scale = np.array([size, np.clip(2 * eps.imag, size / 5, size)])
