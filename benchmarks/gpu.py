@@ -23,8 +23,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "training"))
 
 from metafarm import Cut, MetafarmError, load_study
 from metafarm.dataset import Row
-from metafarm.jobs import Job, run_jobs, typical_scene
+from metafarm.jobs.rows import RowJob, Rows, typical_scene
+from metafarm.jobs.this_process import run_jobs
 from metafarm.run.conformance import CASES, SCALE
+from metafarm.solvers import SolverSpec
 from metafarm.solvers.fdtd.grid.run import Run
 from metafarm.solvers.fdtd.yee import YeeSolver
 from metafarm.solvers.fdtd.yee.cpu import YeeStepper
@@ -153,6 +155,7 @@ def nanofins():
     """Whole jobs, from the geometry to the row, as a worker takes them."""
     study = load_study("nanofin")
     settings, points, counted = settings_of(study), sample(study.space, 8 if SIMULATED else 512), []
+    spec = SolverSpec("yee", settings)
     with closing(YeeSolver.on_gpu(settings)) as gpu:
         gpu.solve(typical_scene(study))  # compiles the kernel, and designs the boundaries
 
@@ -162,12 +165,12 @@ def nanofins():
             return response
 
         gpu.solve, began = solve, time.perf_counter()
-        jobs = takewhile(lambda _: time.perf_counter() < began + SECONDS, map(Job, points))
-        rows = list(run_jobs(study, gpu, jobs, settings))
+        jobs = takewhile(lambda _: time.perf_counter() < began + SECONDS, map(RowJob, points))
+        rows = list(run_jobs(Rows(study), gpu, jobs, spec))
         speed(f"{len(rows)} nanofins", sum(counted), time.perf_counter() - began, 20_000)
     check("failed nanofins", sum(not isinstance(row, Row) for row in rows), 0)
     rows = rows[:: max(1, len(rows) // 8)]
-    exact = run_jobs(study, YeeSolver(settings), (Job(row.point) for row in rows), settings)
+    exact = run_jobs(Rows(study), YeeSolver(settings), (RowJob(row.point) for row in rows), spec)
     errors = [
         abs(row.outputs[name] - other.outputs[name]).max()
         for row, other in zip(rows, exact, strict=True)

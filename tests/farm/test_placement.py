@@ -11,35 +11,37 @@ from helpers import film_study, living, make_dataset, named, rows, scripted_stud
 from metafarm import load_study
 from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
-from metafarm.jobs import Job, local
+from metafarm.jobs import local
 from metafarm.jobs.helper_process import Helper
 from metafarm.jobs.local import Local
+from metafarm.jobs.rows import RowJob, Rows
 from metafarm.run.generate import generate
 from metafarm.run.placement import Automatic
 from metafarm.solvers import SolverSpec
 from metafarm.study.sampling import sample
 
 PILLAR = load_study("pillar")
+ROWS = Rows(PILLAR)
 DRAFT = SolverSpec("yee", PILLAR.settings("draft"))
 
 
 def test_only_small_jobs_on_a_built_in_solver_run_without_ray(monkeypatch):
-    assert Automatic().without_ray(PILLAR, DRAFT, 32)
-    assert Automatic(workers=1).without_ray(PILLAR, DRAFT, 32).processes == 1
-    assert not Automatic().without_ray(PILLAR, DRAFT, 1_000_000)
+    assert Automatic().without_ray(ROWS, DRAFT, 32)
+    assert Automatic(workers=1).without_ray(ROWS, DRAFT, 32).processes == 1
+    assert not Automatic().without_ray(ROWS, DRAFT, 1_000_000)
     for options in ({"address": "127.0.0.1:1"}, {"workers": 2}, {"timeout": 60}):
-        assert not Automatic(**options).without_ray(PILLAR, DRAFT, 1)
+        assert not Automatic(**options).without_ray(ROWS, DRAFT, 1)
     for name in ("meep", "lumerical", "scripted", "licensed"):
-        assert not Automatic().without_ray(load_study(scripted_study()), SolverSpec(name), 1)
+        assert not Automatic().without_ray(Rows(load_study(scripted_study())), SolverSpec(name), 1)
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
-    assert not Automatic().without_ray(PILLAR, DRAFT, 1)
+    assert not Automatic().without_ray(ROWS, DRAFT, 1)
 
 
 @pytest.fixture
 def with_helper(monkeypatch):
     """An executor whose helper is ready, and the list of what that helper is then sent."""
     helper, sent = Helper(), []
-    helper.ask((PILLAR, DRAFT, 1))
+    helper.ask((ROWS, DRAFT, 1))
     ask = helper.ask
     monkeypatch.setattr(helper, "ask", lambda message: sent.append(message) or ask(message))
     monkeypatch.setattr(Helper, "hire", lambda: helper)
@@ -72,8 +74,8 @@ def test_an_interrupted_call_leaves_no_busy_helper_and_no_thread():
         return {*named(living(psutil.Process().children()), "helper_process")}
 
     before, threads = helpers(), {*threading.enumerate()}
-    jobs = map(Job, sample(PILLAR.space, 64))
-    with closing(Local(2 + len(before), 1, 1.0)(PILLAR, DRAFT, jobs, 64)) as records:
+    jobs = map(RowJob, sample(PILLAR.space, 64))
+    with closing(Local(2 + len(before), 1, 1.0)(ROWS, DRAFT, jobs, 64)) as records:
         next(records)
         assert helpers() - before
     assert not helpers()

@@ -15,7 +15,7 @@ from metafarm.common.errors import SetupError
 from metafarm.dataset import Failure, Row
 from metafarm.fleet import Fleet, connect
 from metafarm.fleet.cluster import environment, live_nodes, possible_nodes
-from metafarm.jobs import Job
+from metafarm.jobs.rows import RowJob, Rows
 from metafarm.solvers import SolverSpec
 
 
@@ -28,8 +28,8 @@ def one_gpu():
 
 def records(cues, workers, **solver):
     study = load_study(scripted_study(20, **solver))
-    spec, jobs = SolverSpec("accelerated", study.settings("draft")), map(Job, np.c_[cues])
-    return closing(Fleet(workers=workers)(study, spec, jobs, len(cues)))
+    spec, jobs = SolverSpec("accelerated", study.settings("draft")), map(RowJob, np.c_[cues])
+    return closing(Fleet(workers=workers)(Rows(study), spec, jobs, len(cues)))
 
 
 def test_the_fleet_shares_the_work_and_leaves_the_gpu_to_training():

@@ -17,7 +17,8 @@ import pytest
 from helpers import patterned, rectangle, scene_of
 from metafarm import Cut, load_study
 from metafarm.common.errors import SetupError
-from metafarm.jobs import Job, in_process
+from metafarm.jobs import in_process
+from metafarm.jobs.rows import RowJob, Rows
 from metafarm.run.conformance import CASES, SCALE
 from metafarm.solvers import GpuSolver, SolverSpec
 from metafarm.solvers.fdtd.grid.run import Run
@@ -164,8 +165,8 @@ def test_jobs_share_launches_or_wait_for_room_and_keep_their_answers(
     study = patterned(rectangle(["v", 140], angle="v - 100"), thickness="v", polarizations="x")
     study = load_study(study | {"parameters": {"v": {"min": 100, "max": 300}}})
     # The pool grows to the largest run, so no two of these may fit in the room of one.
-    jobs = [Job(np.array([v])) for v in (210.0, 230.0, 250.0, 270.0, 300.0)]
-    alone = [row for job in jobs for row in in_process(study, COARSE, iter([job]), 1)]
+    jobs = [RowJob(np.array([v])) for v in (210.0, 230.0, 250.0, 270.0, 300.0)]
+    alone = [row for job in jobs for row in in_process(Rows(study), COARSE, iter([job]), 1)]
 
     device, batches = part("device"), []
 
@@ -176,7 +177,7 @@ def test_jobs_share_launches_or_wait_for_room_and_keep_their_answers(
     monkeypatch.setattr(device.Device, "launch", launch)
     monkeypatch.setattr(device, "POOL_BYTES", pool_bytes)
     monkeypatch.setattr(part("queue"), "LAUNCH_STEPS", 37)  # so that launches end between samples
-    together = sorted(in_process(study, COARSE, iter(jobs), 5), key=lambda row: row.point[0])
+    together = sorted(in_process(Rows(study), COARSE, iter(jobs), 5), key=lambda row: row.point[0])
     assert (max(batches) > 1) == shared
     for one, other in zip(alone, together, strict=True):
         np.testing.assert_equal(one.outputs, other.outputs)

@@ -16,9 +16,8 @@ from metafarm.common.progress import duration
 from metafarm.fleet.cluster import connect, live_nodes, possible_nodes, root_cause, spare_gpus
 from metafarm.fleet.members import Member, Task, licence_seats, start_actor
 from metafarm.fleet.worker import NoGpu
-from metafarm.jobs import BATCH_SECONDS, LARGE_SECONDS, Job, Record, Records, typical_scene
+from metafarm.jobs.work import BATCH_SECONDS, LARGE_SECONDS, Results, Work
 from metafarm.solvers import SolverSpec, gpus_allowed
-from metafarm.study import Study
 
 ATTEMPTS = 3
 TICK_SECONDS = 0.5
@@ -54,10 +53,10 @@ class Fleet:
     idle: list[tuple[dict[str, Any], Any]] | None = None  # each actor, after its resources
 
     def __call__(
-        self, study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int
-    ) -> Records:
+        self, work: Work[Any, Any], solver: SolverSpec, jobs: Iterator[Any], count: int
+    ) -> Results[Any]:
         with connect(self.address, cpus=(self.workers or 1) * (self.threads or 1)):
-            dispatcher = _Dispatcher(self, study, solver, jobs, count)
+            dispatcher = _Dispatcher(self, work, solver, jobs, count)
             try:
                 yield from dispatcher.run()
             finally:
@@ -66,10 +65,15 @@ class Fleet:
 
 class _Dispatcher:
     def __init__(
-        self, fleet: Fleet, study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int
+        self,
+        fleet: Fleet,
+        work: Work[Any, Any],
+        solver: SolverSpec,
+        jobs: Iterator[Any],
+        count: int,
     ) -> None:
         self.fleet, self.solver, self.jobs = fleet, solver, jobs
-        self.study = ray.put(study)
+        self.work, self.shared = work, ray.put(work)
         self.unsent = self.unfinished = count
         self.retries: deque[Task] = deque()
         self.members: list[Member] = []
@@ -77,7 +81,7 @@ class _Dispatcher:
         self.failed_starts = 0
         self.refused_since: float | None = None
         self.has_run = False
-        estimate = solver.estimate(typical_scene(study))
+        estimate = work.estimate(solver)
         self.memory = estimate.bytes
         self.timeout = fleet.timeout or 600 + 5 * estimate.longest_seconds
         self.seats = licence_seats() if solver.licensed else None
@@ -101,7 +105,7 @@ class _Dispatcher:
                 "Use a coarser accuracy, a smaller cell or a larger node."
             )
 
-    def run(self) -> Records:
+    def run(self) -> Results[Any]:
         ticked = 0.0
         while self.unfinished:
             if time.monotonic() > ticked + TICK_SECONDS:
@@ -173,7 +177,7 @@ class _Dispatcher:
                 self._dismiss([member for member in self.members if not member.gpu][-1])
             # It reserves no core: one that it gave up with its GPU would not come back.
             actor = start_actor({"num_cpus": 0, "num_gpus": 1, "max_concurrency": self.at_once})
-            call = actor.start_on_gpu.remote(self.study, self.solver)
+            call = actor.start_on_gpu.remote(self.shared, self.solver)
             self.members.append(Member(actor, True, calls={call: []}))
         return sum(member.gpu for member in self.members)
 
@@ -195,7 +199,7 @@ class _Dispatcher:
             member = Member(self._kept_actor(options) or start_actor(options), False, options)
         except ray.exceptions.ActorAlreadyExistsError:
             return
-        member.calls[member.actor.start.remote(self.study, self.solver, self.threads)] = []
+        member.calls[member.actor.start.remote(self.shared, self.solver, self.threads)] = []
         self.members.append(member)
 
     def _may_stay(self, member: Member) -> bool:
@@ -251,7 +255,7 @@ class _Dispatcher:
         self.unsent -= count
         return [Task(next(self.jobs)) for _ in range(count)]
 
-    def _collect(self, member: Member, call: Any) -> Iterator[Record]:
+    def _collect(self, member: Member, call: Any) -> Iterator[Any]:
         try:
             answer = ray.get(call)
         except ray.exceptions.RayError as error:
@@ -302,7 +306,7 @@ class _Dispatcher:
         member.licence_wait = min(longest, 2 * member.licence_wait or first)
         member.resting_until = time.monotonic() + member.licence_wait
 
-    def _lose(self, member: Member, error: Exception) -> Iterator[Record]:
+    def _lose(self, member: Member, error: Exception) -> Iterator[Any]:
         if member.node is None:
             self.failed_starts += 1
             if self.failed_starts > 2 * len(self.members) + 3:
@@ -314,7 +318,7 @@ class _Dispatcher:
         blame = ("crash", f"The worker died: {root_cause(error)}") if alive else None
         yield from self._dismiss(member, blame)
 
-    def _end_overdue(self) -> Iterator[Record]:
+    def _end_overdue(self) -> Iterator[Any]:
         for member in [m for m in self.members if m.node and m.calls]:
             allowed = self.timeout * (len(member.calls) if member.gpu else 1)
             overdue = time.monotonic() - member.busy_since > allowed
@@ -325,7 +329,7 @@ class _Dispatcher:
                 )
                 yield from self._dismiss(member, ("timeout", message))
 
-    def _dismiss(self, member: Member, blame: tuple[str, str] | None = None) -> list[Record]:
+    def _dismiss(self, member: Member, blame: tuple[str, str] | None = None) -> list[Any]:
         """End an actor and take its jobs back. Only one that ran by itself can be blamed."""
         ray.kill(member.actor)
         self.members.remove(member)
@@ -336,10 +340,10 @@ class _Dispatcher:
         self.retries.extend(tasks)
         return self._retry(suspect, *blame) if suspect and blame else []
 
-    def _retry(self, task: Task, cause: str, message: str) -> list[Record]:
+    def _retry(self, task: Task, cause: str, message: str) -> list[Any]:
         task.attempts += 1
         if task.attempts < ATTEMPTS:
             self.retries.append(task)
             return []
         self.unfinished -= 1
-        return task.job.failed(cause, message, task.attempts)
+        return self.work.failed(task.job, cause, message, task.attempts)

@@ -7,12 +7,11 @@ from typing import Any
 
 from metafarm.common.errors import InputError
 from metafarm.fleet.worker import Worker
-from metafarm.jobs import Job
 
 
 @dataclass
 class Task:
-    job: Job
+    job: Any
     attempts: int = 0
     suspect: bool = False  # it was among the jobs of a worker that was lost
 

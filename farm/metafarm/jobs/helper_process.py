@@ -17,7 +17,7 @@ from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import Any
 
-IDLE_SECONDS = 30.0  # for which a helper waits for the next call, to save that call its start
+IDLE_SECONDS = 30.0  # a helper waits this long for another call, which then need not start one
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -51,7 +51,7 @@ class Helper:
         return Helper()
 
     def ask(self, message: Any) -> Any:
-        """Send a `(study, solver, threads)` to work on, or a list of jobs, and await the answer."""
+        """Send a `(work, solver, threads)` or a list of jobs, and wait for the answer."""
         assert self._process.stdin
         assert self._process.stdout
         try:
@@ -101,9 +101,10 @@ def _serve() -> None:
 
     gc.disable()  # an import makes no garbage, and looking for some takes a tenth of its time
     from metafarm.common.errors import MetafarmError
-    from metafarm.jobs import run_job
+    from metafarm.jobs.work import run_job
 
     # The solver is imported, and Numba started, while the parent is still loading its study.
+    import_module("metafarm.jobs.rows")
     import_module("metafarm.solvers.fdtd.yee")
     import_module("numba").njit(lambda: None)()
     gc.freeze()
@@ -114,9 +115,9 @@ def _serve() -> None:
         while message := messages.get(timeout=IDLE_SECONDS):
             answer = []
             if isinstance(message, tuple):
-                study, solver = message[0], message[1].build_on_cpu(message[2])
+                work, solver = message[0], message[1].build_on_cpu(message[2])
             else:
-                answer = [record for job in message for record in run_job(study, solver, job)]
+                answer = work.pack([out for job in message for out in run_job(work, solver, job)])
             answers.write(pickle.dumps(answer))
             answers.flush()
 

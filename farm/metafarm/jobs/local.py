@@ -11,13 +11,12 @@ from queue import Empty, SimpleQueue
 
 from threadpoolctl import threadpool_limits
 
-from metafarm.jobs import BATCH_SECONDS, Job, Record, Records, attempt
 from metafarm.jobs.helper_process import Helper, HelperLost
+from metafarm.jobs.work import BATCH_SECONDS, Results, Work, attempt
 from metafarm.solvers import SolverSpec
-from metafarm.study import Study
 
-HELPER_SECONDS = 1.0  # of work that must be left for each helper, which takes that long to start
-WAIT_SECONDS = 0.2
+HELPER_SECONDS = 1.0  # a helper takes this long to start, so it needs at least as much work
+WAIT_SECONDS = 0.2  # between reports to the caller, while only the helpers are working
 
 
 @dataclass(frozen=True)
@@ -34,13 +33,13 @@ class Local:
     threads: int
     seconds: float
 
-    def __call__(
-        self, study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int
-    ) -> Records:
-        team, seconds = _Team((study, solver, self.threads), jobs, count), self.seconds
+    def __call__[Job, Result](
+        self, work: Work[Job, Result], solver: SolverSpec, jobs: Iterator[Job], count: int
+    ) -> Results[Result]:
+        team, seconds = _Team((work, solver, self.threads), jobs, count), self.seconds
         spent, done = 0.0, -1  # the first job also loads the kernels, and so is not timed
         built = solver.build_on_cpu(self.threads)
-        # Ray's workers have one BLAS thread too, so both round alike.
+        # Ray's workers have one BLAS thread too, so rows are the same to the last bit either way.
         with closing(team), closing(built), threadpool_limits(1, "blas"):
             while team.unfinished:
                 worth = int(seconds * team.unsent / HELPER_SECONDS)
@@ -49,22 +48,22 @@ class Local:
                 own = team.take(1)
                 for job in own:
                     began = time.monotonic()
-                    records = attempt(study, built, job)
+                    results = attempt(work, built, job)
                     spent, done = spent + (time.monotonic() - began) * (done >= 0), done + 1
                     seconds = spent / done if done else seconds
-                    team.finished.put((1, records))
+                    team.finished.put((1, results))
                 yield from team.collect(0 if own else WAIT_SECONDS)
 
 
-class _Team:
+class _Team[Job, Result]:
     """The jobs that are left, and a thread for each helper that feeds them to it."""
 
     def __init__(
-        self, setup: tuple[Study, SolverSpec, int], jobs: Iterator[Job], count: int
+        self, setup: tuple[Work[Job, Result], SolverSpec, int], jobs: Iterator[Job], count: int
     ) -> None:
         self.unsent = self.unfinished = count
         self.batch = 1
-        self.finished = SimpleQueue[tuple[int, list[Record]]]()
+        self.finished = SimpleQueue[tuple[int, list[Result]]]()
         self._setup, self._jobs, self._lock = setup, jobs, threading.Lock()
         self._returned: deque[Job] = deque()
         self._threads: dict[Helper, threading.Thread] = {}
@@ -72,7 +71,7 @@ class _Team:
         self._error: Exception | None = None
 
     def grow(self, most: int, worth_starting: int) -> None:
-        """Take on up to `most` helpers. One that is running already costs nothing to start."""
+        """Take on up to `most` helpers, but start no new process beyond `worth_starting`."""
         while len(self._threads) < (most if Helper.any_idle() else min(most, worth_starting)):
             helper = Helper.hire()
             self._busy.add(helper)
@@ -80,20 +79,21 @@ class _Team:
             self._threads[helper].start()
 
     def take(self, most: int) -> list[Job]:
+        """Hand out up to `most` jobs, or one job that a lost helper left undone."""
         with self._lock:
             taken = [self._returned.popleft()] if self._returned else [*islice(self._jobs, most)]
             self.unsent -= len(taken)
         return taken
 
-    def collect(self, patience: float) -> Records:
-        """Yield the records that have come in, waiting so many seconds for the first."""
+    def collect(self, patience: float) -> Results[Result]:
+        """Yield the results that have come in, waiting `patience` seconds for the first."""
         if self._error:
             raise self._error
         with suppress(Empty):
             while self.unfinished:
-                jobs, records = self.finished.get(timeout=patience)
+                jobs, results = self.finished.get(timeout=patience)
                 self.unfinished, patience = self.unfinished - jobs, 0
-                yield from records
+                yield from results
         yield None
 
     def close(self) -> None:
@@ -112,7 +112,7 @@ class _Team:
             helper.ask(self._setup)
             jobs = self.take(self.batch)
             while jobs:
-                answer = len(jobs), helper.ask(jobs)
+                answer = len(jobs), self._setup[0].unpack(helper.ask(jobs))
                 # The last answer is posted after the helper is idle, or `close` would stop it.
                 if not (jobs := self.take(self.batch)):
                     self._rest(helper)

@@ -9,16 +9,16 @@ import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError, SolverError
-from metafarm.common.storage import Location
-from metafarm.dataset import Dataset, Failure, open_dataset
+from metafarm.common.errors import InputError
+from metafarm.common.scratch import scratch_folder
+from metafarm.common.storage import Folder, Location
+from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import matrix, points_of
-from metafarm.jobs import Job
 from metafarm.plots import BLUE, GREY, ORANGE, new_figure, save_png, spectral_axis
+from metafarm.run.checks import check
 from metafarm.run.placement import Automatic
 from metafarm.run.simulate import choose_solver
 from metafarm.solvers.settings import Accuracy
-from metafarm.study.sampling import find_rows
 
 FINER: dict[Accuracy, Accuracy] = {"draft": "standard", "standard": "fine", "fine": "fine"}
 
@@ -62,23 +62,12 @@ def audit(
     spec = replace(spec, settings=spec.settings.model_copy(update={"recheck": True}))
     table = _sample(opened, rows, seed)
     points = points_of(study.space, table)
-    executor, fresh = Automatic(address, workers), {}
-    for record in executor(study, spec, map(Job, points), len(points)):
-        if isinstance(record, Failure):
-            raise SolverError(f"At {study.space.describe(record.point)}: {record.message}")
-        if record is not None:
-            fresh[int(find_rows(record.point[None], points)[0])] = record
-    result = Audit(
-        spec.name,
-        accuracy,
-        table["id"].to_pylist(),
-        {name: matrix(table[name]) for name in study.outputs},
-        {
-            name: np.array([fresh[at].outputs[name] for at in sorted(fresh)])
-            for name in study.outputs
-        },
-        sum(not row.converged for row in fresh.values()),
-    )
+    with scratch_folder() as scratch:
+        executor = Automatic(address, workers)
+        again = check(study, points, Folder.at(scratch), spec, executor=executor)
+    stored = {name: matrix(table[name]) for name in study.outputs}
+    unconverged = sum(status != "ok" for status in again.statuses)
+    result = Audit(spec.name, accuracy, table["id"].to_pylist(), stored, again.outputs, unconverged)
     if plot is not None:
         save_png(_figure(result, opened), plot)
     return result

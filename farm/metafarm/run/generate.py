@@ -15,7 +15,8 @@ from metafarm.common.progress import REDRAW_SECONDS, Bar, duration, progress_bar
 from metafarm.common.storage import Folder
 from metafarm.dataset import Failure, Row, open_writer
 from metafarm.dataset.schema import PROGRESS, Header, points_of, rows_of
-from metafarm.jobs import Executor, Job, Records, in_process
+from metafarm.jobs import Executor, Results, in_process
+from metafarm.jobs.rows import Record, RowJob, Rows
 from metafarm.solvers import SolverSpec
 from metafarm.study import Study
 from metafarm.study.sampling import distinct, find_rows
@@ -90,7 +91,10 @@ def generate(
             progress.running = False
             return progress
         jobs, saved = plan.jobs(writer.dataset.tables()), 0.0
-        with progress_bar() as bar, closing(executor(study, solver, jobs, plan.count)) as records:
+        with (
+            progress_bar() as bar,
+            closing(executor(Rows(study), solver, jobs, plan.count)) as records,
+        ):
             try:
                 for record in counted(records, progress, bar, title):
                     writer.add(record)
@@ -106,7 +110,7 @@ def generate(
     return progress
 
 
-def counted(records: Records, progress: Progress, bar: Bar, title: str) -> Records:
+def counted(records: Results[Record], progress: Progress, bar: Bar, title: str) -> Results[Record]:
     """Pass the records on, while keeping `progress` and the bar up to date.
 
     It stops early if so many points have failed, and none has succeeded, that all would.
@@ -155,12 +159,12 @@ class JobPlan:
         self.reused = np.unique(self.sources[self.sources < self.stored])
         self.count = len(self.fresh) + len(self.reused)
 
-    def jobs(self, tables: Iterable[pa.Table] = ()) -> Iterator[Job]:
+    def jobs(self, tables: Iterable[pa.Table] = ()) -> Iterator[RowJob]:
         """`tables` hold the stored rows in order. They are read only if one has a missing copy."""
         for at, row in self._reused_rows(tables):
-            yield Job(self.points[at], self._copies(at), row)
+            yield RowJob(self.points[at], self._copies(at), row)
         for at in map(int, self.fresh):
-            yield Job(self.points[at], self._copies(at))
+            yield RowJob(self.points[at], self._copies(at))
 
     def _copies(self, at: int) -> tuple[tuple[Twin, Real], ...]:
         start, stop = self.sources.searchsorted([at, at + 1])

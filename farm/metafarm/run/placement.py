@@ -9,20 +9,23 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 
 from metafarm.common.errors import InputError
 from metafarm.common.progress import duration
-from metafarm.jobs import LARGE_SECONDS, Executor, Job, Records, typical_scene
+from metafarm.jobs import Executor, Results, Work
 from metafarm.jobs.local import Local
+from metafarm.jobs.rows import typical_scene
+from metafarm.jobs.work import LARGE_SECONDS
 from metafarm.scene import Scene
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.estimate import Estimate
 from metafarm.study import Study
 
-SMALL_SECONDS = 20.0  # estimated wall time up to which a job is small; a GPU pays only above it
-LONGEST_SECONDS = 2 * 3600.0  # for one structure on one core, unless a time-out allows more
+SMALL_SECONDS = 20.0  # work with a longer estimated wall time is worth the start of Ray, or a GPU
+LONGEST_SECONDS = 2 * 3600.0  # a structure that needs more CPU time is refused without a time-out
 PROCESS_BYTES = 300 << 20  # a helper's own memory, before it holds a structure
 
 
@@ -37,7 +40,7 @@ def usable_cores() -> int:
 
 
 def estimate_for(study: Study, solver: SolverSpec, scene: Scene | None = None) -> Estimate:
-    """The cost of `scene`, or else of a typical structure of the study."""
+    """Estimate the cost of `scene`, or else of a typical structure of the study."""
     return solver.estimate(scene or typical_scene(study))
 
 
@@ -57,18 +60,18 @@ class Automatic:
     threads: int | None = None
     timeout: float | None = None
 
-    def __call__(
-        self, study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int
-    ) -> Records:
-        executor: Executor | None = self.without_ray(study, solver, count)
+    def __call__[Job, Result](
+        self, work: Work[Job, Result], solver: SolverSpec, jobs: Iterator[Job], count: int
+    ) -> Results[Result]:
+        executor: Executor | None = self.without_ray(work, solver, count)
         if executor is None:
             from metafarm.fleet import Fleet
 
             executor = Fleet(**vars(self))
-        return executor(study, solver, jobs, count)
+        return executor(work, solver, jobs, count)
 
-    def without_ray(self, study: Study, solver: SolverSpec, count: int) -> Local | None:
-        """The executor for `count` jobs on this machine, or None if they belong on Ray."""
+    def without_ray(self, work: Work[Any, Any], solver: SolverSpec, count: int) -> Local | None:
+        """Return the executor for `count` jobs on this machine, or None if they belong on Ray."""
         if (
             uses_cluster(self.address)
             or (self.workers or 1) > 1
@@ -76,7 +79,7 @@ class Automatic:
             or not solver.in_process
         ):
             return None
-        estimate, cores = estimate_for(study, solver), usable_cores()
+        estimate, cores = work.estimate(solver), usable_cores()
         large = estimate.seconds > LARGE_SECONDS and not self.workers
         threads = self.threads or (max(1, cores // count) if large else 1)
         room = psutil.virtual_memory().available // 2 // (estimate.bytes + PROCESS_BYTES)

@@ -1,31 +1,37 @@
-"""An executor that takes its rows from datasets."""
+"""An executor that copies rows from existing datasets instead of simulating them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from metafarm.dataset import Dataset
 from metafarm.dataset.schema import Header, points_of, rows_of
-from metafarm.jobs import Executor, Job, Records
+from metafarm.jobs import Executor, Results, Work
+from metafarm.jobs.rows import RowJob, Rows
 from metafarm.solvers import SolverSpec
-from metafarm.study import Study
 from metafarm.study.sampling import find_rows
 
 
 @dataclass(frozen=True)
 class Replay:
-    """A dataset serves if it differs from the one being written only by having more columns."""
+    """An `Executor` for `Rows`, which looks each point up in other datasets.
+
+    Attributes:
+        datasets: Where to look. One is used only if it has the same study, solver and settings as
+            the dataset being written, though it may have more columns.
+        otherwise: Simulates the points that none of them has. Without it, those points fail.
+    """
 
     datasets: Sequence[Dataset]
-    otherwise: Executor | None = None  # for the points that none of them has
+    otherwise: Executor | None = None
 
     def __call__(
-        self, study: Study, solver: SolverSpec, jobs: Iterator[Job], count: int
-    ) -> Records:
-        points = []
-        for job in jobs:
-            points += [job.point] * (job.known is None) + [point for _, point in job.copies]
+        self, work: Work[Any, Any], solver: SolverSpec, jobs: Iterator[Any], count: int
+    ) -> Results[Any]:
+        assert isinstance(work, Rows)
+        study, points = work.study, [point for job in jobs for point in job.missing_points()]
         left = np.reshape(points, (-1, study.space.size))
         wanted = Header(study, solver, solver.kind.revision).identity()
         for dataset in self.datasets:
@@ -37,7 +43,9 @@ class Replay:
                 yield from rows_of(study, table.take(at[at >= 0]))
                 left = left[at < 0]
         if self.otherwise and len(left):
-            yield from self.otherwise(study, solver, map(Job, left), len(left))
+            yield from self.otherwise(work, solver, map(RowJob, left), len(left))
             return
         for point in left:
-            yield from Job(point).failed("error", "The datasets being replayed have no such row.")
+            yield from work.failed(
+                RowJob(point), "error", "The datasets being replayed have no such row."
+            )

@@ -15,6 +15,7 @@ from metafarm.common.errors import InputError, SolverError
 from metafarm.common.progress import duration, progress_bar
 from metafarm.dataset import Failure, Row
 from metafarm.dataset.points import Points, read_points
+from metafarm.jobs.rows import Rows
 from metafarm.run.generate import JobPlan, Progress, counted
 from metafarm.run.placement import LONGEST_SECONDS, Automatic, usable_cores, uses_cluster
 from metafarm.solvers import SolverSpec
@@ -132,7 +133,10 @@ def _solve(
 
     wanted = distinct(study.space.rounded(feasible))
     plan, progress = JobPlan(study, wanted, wanted[:0]), Progress(len(wanted))
-    with progress_bar() as bar, closing(executor(study, solver, plan.jobs(), plan.count)) as coming:
+    with (
+        progress_bar() as bar,
+        closing(executor(Rows(study), solver, plan.jobs(), plan.count)) as coming,
+    ):
         records = [record for record in counted(coming, progress, bar, "simulating") if record]
     if not progress.done:
         raise SolverError(f"Every point failed. The last said: {progress.last_failure}")

@@ -14,6 +14,7 @@ from metafarm.dataset.schema import METADATA, Header
 from metafarm.dataset.writer import require_same
 from metafarm.formats.campaign import RECORD, REPORT, SUMMARY, Record
 from metafarm.formats.model import HISTORY, MODEL
+from metafarm.jobs.rows import Rows
 from metafarm.run.generate import generate
 from metafarm.run.placement import Automatic, estimate_for
 from metafarm.run.replay import Replay
@@ -93,7 +94,7 @@ def _is_small(plan: Plan, options: Options, test_points: int) -> bool:
     missing = max(1, rows + test_points - sum(len(plan.stored(name)[0]) for name in SIMULATING))
     return (
         rows <= SMALL_ROWS
-        and executor.without_ray(study, solver, missing) is not None
+        and executor.without_ray(Rows(study), solver, missing) is not None
         and is_small(plan.recipe.sized(rows), study.keeping(plan.recipe.outputs), rows)
     )
 

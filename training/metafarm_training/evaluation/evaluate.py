@@ -4,13 +4,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from metafarm.common.arrays import Real
 from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.scratch import scratch_folder
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.dataset.schema import encode, parameter_columns
 from metafarm.plots import png
-from metafarm.run.checks import simulate_again
+from metafarm.run.checks import check
+from metafarm.run.simulate import choose_solver
 from metafarm.solvers import solver_names
 from metafarm.study import Study
 from metafarm_training.data.examples import Datasets, Examples, open_examples
@@ -140,6 +142,9 @@ def simulator(test: Examples, folder: Folder, address: str | None, job: str) -> 
     name, accuracy = test.header.solver.name, test.header.solver.settings.accuracy
     if name not in solver_names():  # the rows were imported
         return None
-    return lambda study, points, label: simulate_again(
-        study, points, folder, name, accuracy, address, f"{label}-{job[:6]}"
-    )
+
+    def simulate(study: Study, points: Real, label: str) -> dict[str, Real]:
+        spec = choose_solver(study, name, accuracy, address)
+        return check(study, points, folder, spec, address, f"{label}-{job[:6]}").trusted()
+
+    return simulate

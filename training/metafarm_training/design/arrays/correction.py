@@ -22,7 +22,8 @@ from metafarm.devices.results import new_device, picture_grid
 from metafarm.optics.far_field import FarField
 from metafarm.optics.propagation import Waves
 from metafarm.plots import png
-from metafarm.run.checks import simulate_again
+from metafarm.run.checks import check
+from metafarm.run.simulate import choose_solver
 from metafarm.scene.symmetry import is_copy
 from metafarm.solvers.settings import Accuracy
 from metafarm_training.design.arrays.descent import descend, predicted, trim_zero_order
@@ -119,8 +120,8 @@ class Designer:
         site, options = self.sizer.site, self.options
         low, high = site.space.bounds[:, 0]
         sizes = np.unique(self.listed or np.linspace(low, high, LIBRARY))
-        solver, accuracy = options.solver, options.accuracy
-        found = simulate_again(site, sizes[:, None], folder, solver, accuracy, label="library")
+        spec = choose_solver(site, options.solver, options.accuracy, None)
+        found = check(site, sizes[:, None], folder, spec, label="library").trusted()
         axis = self.sizer.sources[0] * 2
         t = (found[f"field_{axis}_re"] + 1j * found[f"field_{axis}_im"])[:, 0]
         phases = (

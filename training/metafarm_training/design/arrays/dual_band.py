@@ -20,7 +20,8 @@ from metafarm.optics.images import likeness, read_target
 from metafarm.optics.propagation import Beam, Waves, retrieve_phase
 from metafarm.plots import png
 from metafarm.response import circular
-from metafarm.run.checks import simulate_again
+from metafarm.run import checks
+from metafarm.run.simulate import choose_solver
 from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm.study.spec import MAX_SITES
@@ -107,7 +108,8 @@ def design_dual_band(
         layout = replace(blank, sites=points[which])
         device.files.update(layout.files())
         device.show(f"simulating {len(points)} distinct cells")
-        again = jones(study, simulate_again(study, points, folder, solver, accuracy, address))
+        spec = choose_solver(study, solver, accuracy, address)
+        again = jones(study, checks.check(study, points, folder, spec, address).trusted())
         t = circular(again[:, samples], **hands)[..., 1, 0]
         # Exact angles would give the wanted phases, and all but the same amplitudes.
         cells = {"exact": abs(t) * np.exp(1j * wanted), "designed": t}

@@ -15,7 +15,8 @@ from metafarm.devices.layout import Layout
 from metafarm.devices.results import Device, picture_grid
 from metafarm.optics.propagation import Beam
 from metafarm.plots import png
-from metafarm.run.checks import simulate_again
+from metafarm.run.checks import check
+from metafarm.run.simulate import choose_solver
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study
 from metafarm.study.loading import at_wavelengths
@@ -186,13 +187,14 @@ class Lens:
     ) -> dict[str, dict[str, float]]:
         """The intensity at each focus under x light, relative to the incident light's."""
         study = at_wavelengths(self.study, list(band))
+        spec = choose_solver(study, solver, accuracy, address)
         label = f"sweep-{digest(repr(list(band)).encode())[:6]}"
         exits = self._exits(
             layout,
             band,
             lambda points: jones(
                 study,
-                simulate_again(study, points, device.folder, solver, accuracy, address, label),
+                check(study, points, device.folder, spec, address, label).trusted(),
             ),
         )
         layout, x, found, pictures = replace(layout, study=study), self._across(), {}, {}
