@@ -1,5 +1,4 @@
 # The public names. __init__.py reads this file, and loads each on first use.
-from metafarm.cli.lumerical import lumerical_script as lumerical_script
 from metafarm.common.errors import MetafarmError as MetafarmError
 from metafarm.dataset import open_dataset as open_dataset
 from metafarm.dataset.exchange.exporting import export_dataset as export_dataset
@@ -9,6 +8,7 @@ from metafarm.response import circular as circular
 from metafarm.response.resonances import find_resonances as find_resonances
 from metafarm.run.audit import audit as audit
 from metafarm.run.doctor import diagnose as diagnose
+from metafarm.run.lumerical_script import lumerical_script as lumerical_script
 from metafarm.run.simulate import simulate as simulate
 from metafarm.run.solve import field_maps as field_maps
 from metafarm.run.solve import show as show

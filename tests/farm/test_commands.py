@@ -37,7 +37,7 @@ def imported(*arguments):
 def test_help_imports_neither_torch_nor_ray():
     ran, modules = imported("--help")
     assert "campaign" in ran.stdout
-    assert "typer" in modules
+    assert "click" in modules
     assert not {"torch", "ray", "numba"} & modules
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import typer.main
 import uvicorn
 import yaml
 from PIL import Image
@@ -86,7 +85,7 @@ def test_links_lead_somewhere_and_commands_have_those_options(page):
         ]
     for language, text in blocks(page):
         for words in commands(text) if language == "sh" else ():
-            assert parse(typer.main.get_command(app), words).command.callback
+            assert parse(app, words).command.callback
 
 
 def in_turn(plans, *_):

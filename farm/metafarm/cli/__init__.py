@@ -7,33 +7,14 @@ import sys
 
 from rich.markup import escape
 
-from metafarm.cli import (
-    campaigns,
-    cells,
-    devices,
-    files,
-    inspection,
-    lumerical,
-    running,
-    serving,
-    training,
-)
-from metafarm.cli.common import LogHandler, app, console
+# Importing these modules adds their commands.
+from metafarm.cli import campaigns, cells, devices, files, inspection, simulating, training  # noqa: F401
+from metafarm.cli.commands import app, design, setup
+from metafarm.cli.output import LogHandler, console
 from metafarm.common.errors import MetafarmError
 
-__all__ = [
-    "app",
-    "campaigns",
-    "cells",
-    "devices",
-    "files",
-    "inspection",
-    "lumerical",
-    "main",
-    "running",
-    "serving",
-    "training",
-]
+app.add_command(design)
+app.add_command(setup)
 
 
 def main() -> None:
@@ -44,7 +25,7 @@ def main() -> None:
         logger.setLevel(logging.INFO)
         logger.propagate = False
     try:
-        app()
+        app(prog_name="metafarm")
     except MetafarmError as error:
         console.print(f"[red]Error:[/] {escape(str(error))}", soft_wrap=True)
         sys.exit(1)

@@ -1,155 +1,62 @@
-"""Commands that design one unit cell, and probe it."""
+"""Commands that design one unit cell, and test how it behaves."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any
+from metafarm.cli.commands import Call, design
+from metafarm.cli.output import print_figures
 
-import typer
-
-import metafarm
-from metafarm.cli.common import (
-    AccuracyOption,
-    AddressOption,
-    AtOption,
-    Measure,
-    ModelArgument,
-    OutputOption,
-    SolverOption,
-    design,
-    parse_values,
-    print_figures,
-)
-
-SolversOption = Annotated[
-    list[str] | None,
-    typer.Option("--solver", help="To check with. Default: yee, and MEEP if that is quick."),
-]
-HomeOption = Annotated[str | None, typer.Option(help="Default: the campaign's or design's folder.")]
-SourceArgument = Annotated[str, typer.Argument(help="A design's folder, or a study with --at.")]
+SOLVERS = {"solvers": "--solver"}
 
 
-def _design(function: Callable[..., Any], **options: Any) -> None:
-    found = function(**options)
+def _design(call: Call) -> None:
+    found = call()
     scalars = {name: v for name, v in found["parameters"].items() if not isinstance(v, list)}
     print(f"For {found['goal']}: " + ", ".join(f"{n} = {v:.5g}" for n, v in scalars.items()))
     print_figures(found["figures"], "source")
-    print(f"Written to {options['out'] or options['model']}/design.json and design.png")
+    print(f"Written to {call['out'] or call['model']}/design.json and design.png")
 
 
-@design.command()
-def best(
-    model: ModelArgument,
-    objective: Measure = "mean",
-    threshold: Annotated[float, typer.Option(help="For coverage and bandwidth.")] = 0.9,
-    minimize: Annotated[bool, typer.Option("--minimize", help="Lower values are better.")] = False,
-    output: OutputOption = None,
-    solvers: SolversOption = None,
-    accuracy: AccuracyOption = "standard",
-    out: HomeOption = None,
-    address: AddressOption = None,
-) -> None:
-    """Find the best mean, coverage or continuous bandwidth, and simulate it again."""
-    _design(metafarm.design_best, **locals())
+@design.wraps("design_best", flags=SOLVERS)
+def best(call: Call) -> None:
+    """Find the structure with the best figure of merit, and check it by simulation."""
+    _design(call)
 
 
-@design.command()
-def spectrum(
-    model: ModelArgument,
-    target: Annotated[Path, typer.Argument(help="A table of wavelength and value.")],
-    output: OutputOption = None,
-    solvers: SolversOption = None,
-    accuracy: AccuracyOption = "standard",
-    out: HomeOption = None,
-    address: AddressOption = None,
-) -> None:
-    """Find the structure that is closest to a target spectrum, and simulate it again."""
-    _design(metafarm.design_spectrum, **locals())
+@design.wraps("design_spectrum", positional=("model", "target"), flags=SOLVERS)
+def spectrum(call: Call) -> None:
+    """Find the structure that is closest to a target spectrum, and check it by simulation."""
+    _design(call)
 
 
-@design.command()
-def resonance(
-    model: ModelArgument,
-    wavelength: Annotated[float, typer.Option()],
-    q: float | None = None,
-    output: OutputOption = None,
-    solvers: SolversOption = None,
-    accuracy: AccuracyOption = "standard",
-    out: HomeOption = None,
-    address: AddressOption = None,
-) -> None:
-    """Find a structure with a resonance of this wavelength and Q, and simulate it again."""
-    _design(metafarm.design_resonance, **locals())
+@design.wraps("design_resonance", flags=SOLVERS)
+def resonance(call: Call) -> None:
+    """Find a structure with a resonance of a given wavelength and Q, and check it by simulation."""
+    _design(call)
 
 
-def _sweep(function: Callable[..., Any], name: str, at: list[str] | None, **options: Any) -> None:
-    found = function(at=parse_values(at), **options)
+def _sweep(call: Call, name: str) -> None:
+    found = call()
     print_figures(found["figures"], found["output"])
-    print(f"Written to {options['out'] or options['source']}/{name}.json and {name}.png")
+    print(f"Written to {call['out'] or call['source']}/{name}.json and {name}.png")
 
 
-@design.command()
-def tolerance(
-    source: SourceArgument,
-    error: Annotated[
-        float | None, typer.Option(help="In the study's unit. Default: 10 nm.")
-    ] = None,
-    parameters: Annotated[
-        list[str] | None, typer.Option("--parameter", help="Default: the lateral sizes.")
-    ] = None,
-    at: AtOption = None,
-    output: OutputOption = None,
-    solver: SolverOption = "yee",
-    accuracy: AccuracyOption = "standard",
-    out: HomeOption = None,
-    address: AddressOption = None,
-) -> None:
-    """Simulate a structure with its sizes off by plus and minus an error."""
-    _sweep(metafarm.sweep_tolerance, "tolerance", **locals())
+@design.wraps("sweep_tolerance", flags={"parameters": "--parameter"})
+def tolerance(call: Call) -> None:
+    """Simulate a structure with its sizes made too large and too small by a fabrication error."""
+    _sweep(call, "tolerance")
 
 
-@design.command()
-def angles(
-    source: SourceArgument,
-    angles: Annotated[
-        list[float] | None, typer.Option("--angle", help="Default: 0 to 50° in steps of 10.")
-    ] = None,
-    wavelengths: Annotated[int, typer.Option(min=2, help="How many of the study's to use.")] = 30,
-    at: AtOption = None,
-    output: OutputOption = None,
-    solver: SolverOption = "yee",
-    accuracy: AccuracyOption = "standard",
-    out: HomeOption = None,
-    address: AddressOption = None,
-) -> None:
-    """Simulate a structure under TE and TM light at several angles, and recheck each angle."""
-    _sweep(metafarm.sweep_angles, "angles", **locals())
+@design.wraps("sweep_angles", flags={"angles": "--angle"})
+def angles(call: Call) -> None:
+    """Simulate a structure under TE and TM light at several angles of incidence."""
+    _sweep(call, "angles")
 
 
-@design.command()
-def parts(
-    source: SourceArgument,
-    at: AtOption = None,
-    output: OutputOption = None,
-    solver: SolverOption = "yee",
-    accuracy: AccuracyOption = "standard",
-    out: HomeOption = None,
-    address: AddressOption = None,
-) -> None:
-    """Simulate each type of shape without the others."""
-    _sweep(metafarm.sweep_parts, "parts", **locals())
+@design.wraps("sweep_parts")
+def parts(call: Call) -> None:
+    """Simulate each type of shape in a cell without the others."""
+    _sweep(call, "parts")
 
 
-@design.command()
-def fields(
-    source: SourceArgument,
-    wavelength: Annotated[list[float] | None, typer.Option(help="Default: three.")] = None,
-    at: AtOption = None,
-    solver: SolverOption = "yee",
-    accuracy: AccuracyOption = "standard",
-    out: HomeOption = None,
-) -> None:
-    """Draw the electric and magnetic fields in planes through the shapes."""
-    names = metafarm.draw_fields(
-        source, wavelength, at=parse_values(at), out=out, solver=solver, accuracy=accuracy
-    )
-    print(f"Written to {out or source}: {', '.join(names)}")
+@design.wraps("draw_fields", flags={"wavelengths": "--wavelength"})
+def fields(call: Call) -> None:
+    """Draw the electric and magnetic fields in planes through a cell's shapes."""
+    print(f"Written to {call['out'] or call['source']}: {', '.join(call())}")

@@ -1,86 +1,71 @@
-"""Commands that start a study, and bring data in or out."""
+"""Commands that start a study, and exchange files with other programs."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import typer
 
 import metafarm
-from metafarm.cli.common import OutOption, app, parse_values, print_table
+from metafarm.cli.commands import Call, app
+from metafarm.cli.output import print_table
 from metafarm.common.errors import InputError
 
 
-@app.command()
-def new(
-    file: Annotated[Path, typer.Argument(help="The study file to write.")],
-    like: Annotated[str | None, typer.Option(help="A built-in study to start from.")] = None,
-) -> None:
+@app.wraps("new_study")
+def new(call: Call) -> None:
     """Start a commented study file, with a schema that gives editors completion."""
-    path = metafarm.new_study(file, like)
+    path = call()
     print(f"Edit {path}, and then look at it with `metafarm show {path}`.")
 
 
-@app.command()
-def materials(
-    query: Annotated[str, typer.Argument(help="Words to find; with --plot, a page or a file.")],
-    band: Annotated[tuple[float, float] | None, typer.Option(help="From and to.")] = None,
-    unit: Literal["nm", "um", "mm"] = "nm",
-    plot: Annotated[Path | None, typer.Option(help="Draw n, k and their fit in a PNG.")] = None,
-) -> None:
-    """Search the library of materials, or plot one with its fit."""
+@app.wraps("search_materials")
+def materials(call: Call, plot: str | None = None) -> None:
+    """Search the library of materials, or plot one.
+
+    Args:
+        plot: Draw n and k over the band in this PNG file, with the fit that FDTD uses. QUERY is
+            then a page of the library, such as Au/Johnson, or a file.
+    """
+    query, band, unit = call["query"], call["band"], call["unit"]
     if plot and not band:
-        raise InputError("A fit is over a band. Give one, as in --band 400 700.")
+        raise InputError("A plot needs a band of wavelengths. Give one, as in --band 400 700.")
     if plot and band:
         fitted = metafarm.plot_material(query, band, plot, unit)
         print(f"{plot}: {len(fitted.medium.poles)} pole(s), ε within {fitted.fit_error:.2%}.")
-    elif found := metafarm.search_materials(query, band, unit):
+    elif found := call():
         rows = ((name, f"{low:g}", f"{high:g}") for name, (low, high) in found.items())
         print_table(rows, ("library", f"from ({unit})", "to"))
     else:
         raise InputError(f"No page has {query!r}{' and covers that band' * bool(band)}.")
 
 
-@app.command("import")
-def import_(
-    file: Annotated[Path, typer.Argument(help="A text table, or an .npz, .mat or .h5 file.")],
-    study: Annotated[str, typer.Option(help="A study file that describes the structures.")],
-    out: OutOption,
-    column: Annotated[
-        list[str] | None,
-        typer.Option(help="THEIRS=OURS renames a column. OURS may add a unit, such as (dB)."),
-    ] = None,
-    output: Annotated[str | None, typer.Option(help="What a wide table holds.")] = None,
-    unit: Annotated[
-        str | None, typer.Option(help="The unit of its wavelengths or frequencies.")
-    ] = None,
-    convention: Annotated[
-        Literal["physics", "engineering"] | None,
-        typer.Option(help="The time convention of its phases: exp(-iωt) or exp(+jωt)."),
-    ] = None,
-    origin: Annotated[str, typer.Option(help="Where it comes from, for the record.")] = "",
-    axes: Annotated[
-        str | None,
-        typer.Option(help="An array's axes in order, such as wavelength,row or a,b,wavelength."),
-    ] = None,
-    at: Annotated[
-        list[str] | None, typer.Option(help="NAME=VALUE, for a parameter that the file lacks.")
-    ] = None,
-) -> None:
+@app.wraps("import_dataset", name="import", flags={"columns": "--column"})
+def import_(call: Call, axes: str | None = None) -> None:
     """Turn another program's sweep into a dataset."""
-    options: Any = {"output": output, "unit": unit, "convention": convention, "origin": origin}
-    for pair in (pair for pair in column or () if "=" not in pair):
-        raise InputError(f"--column takes THEIRS=OURS, such as T=transmittance_x, not {pair!r}.")
-    columns = dict(pair.rpartition("=")[::2] for pair in column or ())
-    options |= {"columns": columns, "axes": axes, "at": parse_values(at)}
-    count = metafarm.import_dataset(file, study, out, **options)
-    print(f"{out}: {count:,} new rows.")
+    print(f"{call['out']}: {call(axes=axes):,} new rows.")
 
 
-@app.command()
-def export(
-    source: Annotated[str, typer.Argument(help="A dataset, or a model.")],
-    out: Annotated[Path, typer.Option(help="For a dataset .csv, .npz or .h5; for a model .pt2.")],
-) -> None:
-    """Write a dataset or a model in another program's format."""
-    (metafarm.export_model if out.suffix == ".pt2" else metafarm.export_dataset)(source, out)
+@app.wraps("export_dataset", flags={"dataset": "SOURCE"})
+def export(call: Call, dataset: str, out: str) -> None:
+    """Write a dataset or a model in another program's format.
+
+    Args:
+        dataset: The folder of a dataset, or of a model.
+        out: The file to write: .csv, .npz or .h5 for a dataset, and .pt2 for a model.
+    """
+    is_model = Path(out).suffix == ".pt2"
+    (metafarm.export_model if is_model else metafarm.export_dataset)(dataset, out)
     print(f"Written to {out}")
+
+
+@app.wraps("lumerical_script")
+def script(call: Call, out: str = "cell.lsf") -> None:
+    """Write the Lumerical script that builds one structure. No Lumerical is needed.
+
+    Args:
+        out: The file to write the script to.
+    """
+    text = call()
+    try:
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        Path(out).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
+    print(f"Wrote {out}. Run it in Lumerical FDTD to build the project.")

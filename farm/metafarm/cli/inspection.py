@@ -1,34 +1,18 @@
-"""Commands that only look."""
+"""Commands that show a study, stored results, or what works on this machine."""
 
-from pathlib import Path
-from typing import Annotated
+import os
+from typing import Literal
 
-import typer
-
-import metafarm
-from metafarm.cli.common import (
-    AccuracyOption,
-    AtOption,
-    SolverOption,
-    StudyArgument,
-    app,
-    duration,
-    parse_values,
-    print_table,
-)
+from metafarm.cli.commands import Call, app
+from metafarm.cli.output import print_table
 from metafarm.common.errors import DatasetError, SetupError
+from metafarm.common.progress import duration
 
 
-@app.command()
-def show(
-    study: StudyArgument,
-    at: AtOption = None,
-    out: Annotated[Path, typer.Option(help="Where to draw the cell.")] = Path("cell.png"),
-    solver: SolverOption = "yee",
-    accuracy: AccuracyOption = "standard",
-) -> None:
-    """Draw a study's cell, and estimate the time and memory of one structure."""
-    seen = metafarm.show(study, parse_values(at), out=out, solver=solver, accuracy=accuracy)
+@app.wraps("show")
+def show(call: Call, out: str = "cell.png") -> None:
+    """Draw a study's cell, and estimate the time and memory that one structure takes."""
+    seen = call(out=out)
     cost, unit = seen.estimate, seen.study.spec.unit
     rows = [
         ("study", seen.study.name),
@@ -48,15 +32,15 @@ def show(
     print_table(rows)
 
 
-@app.command()
-def info(dataset: str) -> None:
+@app.wraps("summarise")
+def info(call: Call) -> None:
     """Show a dataset's or a campaign's progress, failures and cost, also while it runs."""
     from metafarm.dataset.remote import is_url
     from metafarm.run.summary import datasets_in
 
-    corrupt = []
+    dataset, corrupt = call["dataset"], []
     for folder in [dataset] if is_url(dataset) else datasets_in(dataset):
-        summary = metafarm.summarise(folder)
+        summary = call(dataset=folder)
         failures = ", ".join(f"{cause}: {count}" for cause, count in summary.failures.items())
         each = summary.cpu_seconds / max(1, summary.rows - summary.derived)
         rows = [
@@ -89,23 +73,21 @@ def info(dataset: str) -> None:
         )
 
 
-@app.command()
+@app.wraps("diagnose", positional=())
 def doctor(
-    storage: Annotated[
-        list[str] | None,
-        typer.Option(help="A folder or s3:// prefix to try. Default: this folder."),
-    ] = None,
-    conformance: Annotated[
-        str | None, typer.Option(metavar="SOLVER", help="Check a solver against known answers.")
-    ] = None,
-    accuracy: AccuracyOption = "standard",
+    call: Call,
+    conformance: str | None = None,
+    accuracy: Literal["draft", "standard", "fine"] = "standard",
 ) -> None:
-    """Say which solvers, GPUs and storage work, and how to mend the others."""
+    """Say which solvers, GPUs and storage work, and how to mend the others.
+
+    Args:
+        conformance: Instead, compare the solver of this name with known answers.
+        accuracy: The accuracy at which `--conformance` runs the solver.
+    """
     from metafarm.run.doctor import conform
 
-    findings = (
-        conform(conformance, accuracy) if conformance else metafarm.diagnose(storage or ["."])
-    )
+    findings = conform(conformance, accuracy) if conformance else call()
     broken = []
     for found in findings:
         state = "ok" if found.works else "FAILED" if found.needed else "absent"
@@ -113,3 +95,12 @@ def doctor(
         broken += [found.name] * (found.needed and not found.works)
     if broken:
         raise SetupError(f"Not working: {', '.join(broken)}.")
+
+
+@app.wraps("serve")
+def serve(call: Call) -> None:
+    """Serve every dataset, model and campaign under a folder, read-only, with an explorer.
+
+    The token may also be given in the environment variable METAFARM_TOKEN.
+    """
+    call(token=call["token"] or os.environ.get("METAFARM_TOKEN"))
