@@ -13,7 +13,7 @@ from metafarm.formats.campaign import Record
 from metafarm.jobs import in_process as simulate_here
 from metafarm.study.sampling import find_rows, grid, sample
 from metafarm.study.symmetric_copies import find_twins
-from metafarm_training.campaign.acquisition import Chooser, doubt_at
+from metafarm_training.campaign.acquisition import PointChooser, disagreement_at
 from metafarm_training.campaign.options import Options, make_plan
 from metafarm_training.campaign.report import compare_curves
 from metafarm_training.campaign.rounds import run_round
@@ -32,17 +32,20 @@ class Unsure:
     def __init__(self, there=1.0, edge=200):
         self.there, self.edge = there, edge
 
-    def doubt(self, points):
+    def disagreement(self, points):
         return np.where((points > self.edge).all(axis=1), self.there, 0.01)
 
 
 def chooser(strategy, **options):
-    return Chooser(FILM, [], strategy, 0, TRIED[:0], **options)
+    return PointChooser(FILM, [], strategy, 0, TRIED[:0], **options)
 
 
 @pytest.mark.parametrize("strategy", ["active", "variance", "lcmd"])
 def test_a_batch_leans_to_the_unsure_corner_without_huddling(strategy):
-    active, sobol = chooser(strategy).guided(24, TRIED, Unsure()), chooser("sobol").plain(24, TRIED)
+    active, sobol = (
+        chooser(strategy).guided(24, TRIED, Unsure()),
+        chooser("sobol").unguided(24, TRIED),
+    )
     np.testing.assert_array_equal(sobol, sample(FILM.space, 56)[32:])
     assert (active > 200).all(axis=1).sum() > 4 * (sobol > 200).all(axis=1).sum()
     gaps = np.linalg.norm(active[:, None] - active, axis=2) + 1000 * np.eye(24)
@@ -56,7 +59,7 @@ def test_one_tiny_patch_of_great_doubt_does_not_take_the_batch():
     assert (active > 230).all(axis=1).sum() <= 2
 
 
-def test_dear_runs_are_picked_less():
+def test_structures_that_are_slow_to_simulate_are_picked_less_often():
     costs = (TRIED, np.where(TRIED[:, 0] > 150, 10.0, 1.0))
     free, priced = (chooser("active").guided(24, TRIED, Unsure(0.01), c) for c in (None, costs))
     assert (priced[:, 0] > 150).sum() < (free[:, 0] > 150).sum() / 2
@@ -68,7 +71,9 @@ def test_test_points_and_symmetric_copies_are_never_picked():
         patterned(rectangle(["a", "b"])) | {"parameters": {"a": values, "b": values}}
     )
     tried, reserved = np.array([[100.0, 150]]), np.array([[200.0, 250]])
-    picked = Chooser(study, find_twins(study), "active", 0, reserved).guided(16, tried, Unsure())
+    picked = PointChooser(study, find_twins(study), "active", 0, reserved).guided(
+        16, tried, Unsure()
+    )
     assert len(picked) == 8  # of ten distinct structures
     both_ways = np.vstack([picked, picked[:, ::-1]])
     missing = grid(study.space)[find_rows(grid(study.space), both_ways) < 0]
@@ -178,4 +183,6 @@ def test_the_share_of_sobol_s_cost_is_read_off_the_curves():
 def test_the_quick_doubt_is_the_members_spread_over_the_spectra(model_of):
     model = model_of("absorber")
     points = sample(model.study.space, 8)
-    np.testing.assert_allclose(doubt_at(model, points), model.doubt(points), rtol=1e-3)
+    np.testing.assert_allclose(
+        disagreement_at(model, points), model.disagreement(points), rtol=1e-3
+    )

@@ -19,7 +19,7 @@ from metafarm import (
 )
 from metafarm.common.errors import DatasetError, InputError
 from metafarm.study.sampling import find_rows, grid, sample
-from metafarm_training.data.examples import families, open_examples
+from metafarm_training.data.examples import open_examples, structure_keys
 from metafarm_training.models.passivity import passive
 from metafarm_training.papers.pictures import top_view
 
@@ -93,7 +93,7 @@ def test_compare_shares_a_first_stage_and_tabulates_seeds(lines, tmp_path, no_ra
 
 def test_a_split_of_the_absorber_grid_keeps_twins_together(gallery):
     examples = open_examples(gallery / "absorber" / "dataset")
-    keys = families(examples.study, examples.twins, grid(examples.study.space))
+    keys = structure_keys(examples.study, examples.twins, grid(examples.study.space))
     assert (len(keys), len(np.unique(keys))) == (6480, 3330)
     rest, held = examples.with_twins().split(200)
     assert len(held) == 400

@@ -1,4 +1,4 @@
-"""What a campaign is to do, and when it is done."""
+"""A campaign's plan: what it simulates and trains, and when it is finished."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,8 +18,9 @@ from metafarm.study.sampling import find_rows, sample
 from metafarm_training.models.model_folder import read_model
 from metafarm_training.recipes.recipe import Recipe
 
-TEST_SEED = 1 << 40  # no campaign's own points share this stream, and all share one test set
-EARLY_EFFORT = 0.25  # of the recipe, in every round but the last
+# The seed of the test points is beyond any that a user can give, and the same for all campaigns.
+TEST_SEED = 1 << 40
+EARLY_EFFORT = 0.25  # every round but the last trains for this share of the recipe's steps
 # A campaign's datasets, and what the progress line says while each is being filled.
 SIMULATING = {"test": "simulating test points", "draft": "drafting", "dataset": "simulating"}
 
@@ -33,6 +34,7 @@ class Limits:
     error: float | None = None  # the validation MSE
 
     def reached(self, record: Record) -> bool:
+        """Say whether the last round reached a limit, or one more row would pass the time."""
         if not record.rounds or "rows" not in (last := record.rounds[-1]):
             return False
         each = last["solver_cpu_seconds"] / last["rows"]
@@ -45,11 +47,20 @@ class Limits:
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """Everything that a campaign's rounds need, after its options have been checked.
+
     Attributes:
-        drafts: Draft runs for each accurate one. They go in a dataset of their own.
+        folder: The campaign's folder.
+        header: The study, solver and accuracy.
+        limits: When to stop.
+        rounds: The number of rounds that a budget of rows is divided into.
+        recipe: The recipe, with the effort applied.
+        executor: Runs the simulations.
+        drafts: Draft simulations for each accurate one. They go in a dataset of their own.
+        candidates: If given, the only points that may be picked, shape (points, parameters).
+        goal: If given, the objective towards which the points are picked.
         start: The folder of a model that the first round begins from.
-        overlap: Simulate what does not depend on the next model while that is being trained.
+        overlap: Simulate the next round's unguided points while the model is being trained.
     """
 
     folder: Folder
@@ -65,6 +76,7 @@ class Plan:
     overlap: bool = False
 
     def simulate(self, points: Real, name: str) -> Progress:
+        """Simulate the points that the dataset `name`, a key of `SIMULATING`, still lacks."""
         study, solver = self.header.study, self.header.solver
         if name == "draft":
             solver = replace(solver, settings=study.settings("draft"))
@@ -72,7 +84,7 @@ class Plan:
         return generate(study, solver, points, place, self.executor, title=title)
 
     def is_finished(self, record: Record) -> bool:
-        """Say whether a limit is reached, by a model of this recipe and of the rows now stored."""
+        """Say whether a limit is reached, and the model has this recipe and all stored rows."""
         if not self.limits.reached(record) or not (self.folder / "model").read_if_present(MODEL):
             return False
         last = record.rounds[-1]
@@ -82,16 +94,17 @@ class Plan:
         # A campaign that stopped at its target error did so in an early, shorter round.
         efforts = [1] if replace(self.limits, error=None).reached(record) else [1, EARLY_EFFORT]
         _, trained, *_, made = read_model(self.folder)
-        # Release 0.1 took all of a recipe's steps, however few the rows were.
+        # Models of release 0.1 took all of a recipe's steps, as if the rows were countless.
         sizes = made["rows"] + made.get("draft_rows", 0), 1 << 40
         wanted = (self.recipe.scaled(effort).sized(size) for effort in efforts for size in sizes)
         return any(trained.model_dump(mode="json") == r.model_dump(mode="json") for r in wanted)
 
     def points(self, rows: list[list[float]]) -> Real:
+        """Convert a list from the record to an array of shape (rows, parameters)."""
         return np.array(rows, float).reshape(-1, self.header.study.space.size)
 
     def stored(self, name: str, without: Real | None = None) -> tuple[Real, Real]:
-        """A dataset's points, and what each cost."""
+        """Return a dataset's points, except those in `without`, and the CPU seconds of each."""
         if not (self.folder / name).has(METADATA):
             return self.points([]), np.empty(0)
         dataset = open_dataset(self.folder / name)
@@ -101,6 +114,7 @@ class Plan:
         return points[kept], seconds[kept]
 
     def test_points(self, count: int) -> Real:
+        """Return the stored test points if there are enough, or else a Latin hypercube."""
         stored, _ = self.stored("test")
         return (
             stored

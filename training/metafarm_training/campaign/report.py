@@ -1,4 +1,4 @@
-"""A campaign's report: one HTML file that needs no other."""
+"""Writes a campaign's report, which is one self-contained HTML file, and its summary."""
 
 import base64
 from typing import Any
@@ -20,12 +20,13 @@ from metafarm_training.models.loading import load_surrogate
 
 
 def write_report(folder: Folder) -> None:
+    """Write `report.html` and `summary.json` from what is in a campaign's folder."""
     record, surrogate = Record.load(folder), load_surrogate(folder)
     study, output = surrogate.study, surrogate.study.main_output
     training, test = (load_examples([open_dataset(folder / n)]) for n in ("dataset", "test"))
     curve = record.curve(output)
     design = DESIGN_FORMAT.read(folder) if folder.has(DESIGN) else None
-    # A design that an earlier model chose says nothing of this one.
+    # A design that was chosen with an earlier model is left out of this model's report.
     design = design if design and design["model"] == surrogate.provenance["job"] else None
     scene = study.scene(**design["parameters"]) if design else study.scene(training.points[0])
     pictures = {
@@ -50,7 +51,7 @@ def write_report(folder: Folder) -> None:
 
 
 def write_comparison(folder: Folder, study: Study, campaigns: list[Folder]) -> dict[str, Any]:
-    """One report for campaigns that differ in strategy and seed."""
+    """Write one report on campaigns of several strategies and seeds, and return its summary."""
     curves: dict[str, list[list[dict[str, Any]]]] = {}
     output = load_surrogate(campaigns[0]).study.main_output
     for record in map(Record.load, campaigns):
@@ -62,27 +63,31 @@ def write_comparison(folder: Folder, study: Study, campaigns: list[Folder]) -> d
 
 
 def compare_curves(curves: dict[str, list[list[dict[str, Any]]]]) -> dict[str, dict[str, Any]]:
-    """Each strategy's last error, and the share of Sobol's cost at which it has Sobol's last."""
+    """Summarise learning curves, which are given by strategy, then seed, then round.
+
+    Each strategy gets its last test error. If one of them is `sobol`, each also gets the cost at
+    which it reached Sobol's last error, as a share of Sobol's cost, or None if it never did.
+    """
     finals = {name: [seed[-1]["test_mse"] for seed in seeds] for name, seeds in curves.items()}
     found: dict[str, dict[str, Any]] = {
-        name: {"test_mse": _typical(errors), "lowest": min(errors), "highest": max(errors)}
+        name: {"test_mse": _geometric_mean(errors), "lowest": min(errors), "highest": max(errors)}
         for name, errors in finals.items()
     }
     for name, seeds in curves.items() if "sobol" in curves else ():
         for cost in ("rows", "solver_cpu_seconds"):
             rounds = list(zip(*seeds, strict=False))
             x, y = (
-                np.log([_typical([e[key] for e in r]) for r in rounds])
+                np.log([_geometric_mean([e[key] for e in r]) for r in rounds])
                 for key in (cost, "test_mse")
             )
             goal, y = np.log(found["sobol"]["test_mse"]), np.minimum.accumulate(y)
             needed = float(np.exp(np.interp(-goal, -y, x))) if y[-1] <= goal else None
-            whole = _typical([seed[-1][cost] for seed in curves["sobol"]])
+            whole = _geometric_mean([seed[-1][cost] for seed in curves["sobol"]])
             found[name][f"share_of_sobol_{cost}"] = needed and needed / whole
     return found
 
 
-def _typical(values: list[float]) -> float:
+def _geometric_mean(values: list[float]) -> float:
     return float(np.exp(np.log(np.maximum(values, 1e-20)).mean()))
 
 
@@ -95,6 +100,7 @@ def _write(
     pictures: dict[str, Figure],
     **facts: Any,
 ) -> dict[str, Any]:
+    """Render a template with its pictures, and commit the page together with the summary."""
     summary = {"format_version": SUMMARY_VERSION, "study": study.name, "output": output} | summary
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     page = environment.get_template(f"{template}.html.jinja").render(

@@ -16,7 +16,7 @@ from metafarm.formats.campaign import Record
 from metafarm.formats.model import MODEL
 from metafarm.run.generate import Progress
 from metafarm.study.sampling import find_rows
-from metafarm_training.campaign.picking import pick_round
+from metafarm_training.campaign.next_round import pick_round
 from metafarm_training.campaign.plan import EARLY_EFFORT, Plan
 from metafarm_training.data.examples import Examples, open_examples
 from metafarm_training.evaluation.metrics import score
@@ -24,10 +24,11 @@ from metafarm_training.fitting.placement import Fitter
 from metafarm_training.fitting.train import train_on
 from metafarm_training.models.loading import load_model, load_surrogate
 
-PATIENCE = 3  # rounds that add no row
+MAX_EMPTY_ROUNDS = 3  # a campaign gives up after this many rounds that add no row
 
 
 def run_round(plan: Plan, fitter: Fitter) -> Record:
+    """Run the next round, or finish an interrupted one, and return the updated record."""
     record, began = Record.load(plan.folder), time.monotonic()
     if len(record.finished) == len(record.rounds):
         record.rounds.append(pick_round(plan, record))
@@ -52,10 +53,10 @@ def run_round(plan: Plan, fitter: Fitter) -> Record:
         provenance = _train(plan, record, examples, fitter, last=last)
         trained = time.monotonic()
         early.result()
-    waited, measured = time.monotonic() - trained, open_examples(plan.folder / "test")
+    waited, test_rows = time.monotonic() - trained, open_examples(plan.folder / "test")
     entry |= result | {
         "validation_mse": provenance["validation_mse"],
-        "test": score(load_surrogate(plan.folder), measured) if len(measured) else {},
+        "test": score(load_surrogate(plan.folder), test_rows) if len(test_rows) else {},
         "simulation_seconds": simulated - picked + waited,
         "training_seconds": trained - simulated,
     }
@@ -63,14 +64,16 @@ def run_round(plan: Plan, fitter: Fitter) -> Record:
     entry["overhead_seconds"] = time.monotonic() - began - entry["simulation_seconds"] - fitting
     record.save(plan.folder)
     # A failed point is replaced in the next round, but not for ever.
-    if [done["rows"] for done in record.rounds if "retrained" not in done].count(
-        len(costs)
-    ) > PATIENCE:
-        raise SolverError(f"{PATIENCE} rounds in a row added no row: {progress.last_failure}")
+    sizes = [done["rows"] for done in record.rounds if "retrained" not in done]
+    if sizes.count(len(costs)) > MAX_EMPTY_ROUNDS:
+        raise SolverError(
+            f"{MAX_EMPTY_ROUNDS} rounds in a row added no row: {progress.last_failure}"
+        )
     return record
 
 
 def _simulate(plan: Plan, record: Record) -> Progress:
+    """Simulate the test points, the drafts and the round's points. Report on the last."""
     entry = record.rounds[-1]
     wanted = {"test": plan.test_points(record.test_points)}
     wanted |= {"draft": plan.points(entry["drafts"])} if entry["drafts"] else {}
@@ -86,12 +89,13 @@ def _simulate(plan: Plan, record: Record) -> Progress:
 def _train(
     plan: Plan, record: Record, examples: Examples, fitter: Fitter, *, last: bool
 ) -> dict[str, Any]:
+    """Train the campaign's model further on `examples`, and return its provenance."""
     place, notes = plan.folder / "model", {"round": len(record.rounds)}
     start = load_model(place) if place.read_if_present(MODEL) else None
-    # A round that was cut short after saving its model must not train on from that.
+    # If this round was interrupted after it had saved its model, that model is not trained again.
     if start and start.provenance.get("round") == notes["round"]:
         return start.provenance
-    # Another recipe's network may have no use for the weights of the round before.
+    # If the recipe now has another network, the last round's weights may not fit it.
     network = {"model", "members", "outputs"}
     if not start or start.recipe.model_dump(include=network) != plan.recipe.model_dump(
         include=network

@@ -22,9 +22,9 @@ from metafarm.study import Study
 from metafarm_training.campaign.acquisition import Strategy
 from metafarm_training.campaign.options import Options, Watch, make_plan
 from metafarm_training.campaign.plan import SIMULATING, Plan
+from metafarm_training.campaign.progress import FolderWatcher
 from metafarm_training.campaign.report import write_report
 from metafarm_training.campaign.rounds import run_round
-from metafarm_training.campaign.watching import FolderWatcher
 from metafarm_training.fitting.arguments import require_in_range
 from metafarm_training.fitting.placement import in_process, is_small, one_thread
 
@@ -34,6 +34,14 @@ SMALL_ROWS = 64  # the largest budget, drafts included, that may run without Ray
 def run_to_the_end(
     study: Study, root: Folder, trials: dict[Folder, tuple[Strategy, int]], options: Options
 ) -> None:
+    """Run or continue campaigns until each has reached a limit, and write their reports.
+
+    Args:
+        study: The study of all the campaigns.
+        root: The folder that the user named: the only campaign's, or the one that holds them all.
+        trials: The strategy and the seed of each campaign, by its folder.
+        options: The options that they share.
+    """
     for strategy, seed in trials.values():
         require_in_range(seed=seed)
         if strategy not in get_args(Strategy):
@@ -44,8 +52,8 @@ def run_to_the_end(
     sources = {name: open_dataset(place) for name, place in given.items() if place}
     for source in sources.values():
         require_same(source.header, plan.header, source.folder)
-    size = options.test_points or min(200, max(4, (options.budget or 256) // 4))
-    size = len(sources["test"].points()) if options.test else size
+    test_size = options.test_points or min(200, max(4, (options.budget or 256) // 4))
+    test_size = len(sources["test"].points()) if options.test else test_size
     with ExitStack() as stack:
         bar = stack.enter_context(progress_bar("starting"))
         if root not in trials and not root.has(SUMMARY):
@@ -57,24 +65,24 @@ def run_to_the_end(
             if not folder.has(RECORD):
                 folder.require_empty("a campaign")
             stack.enter_context(exclusive(folder))
-            wanted, own = Record(strategy, seed, size), replace(plan, folder=folder)
-            record = _continued(
+            wanted, trial_plan = Record(strategy, seed, test_size), replace(plan, folder=folder)
+            record = _open_record(
                 folder, plan.header, wanted, bool(options.test_points or options.test)
             )
             if "dataset" in sources:
                 copy_rows(sources["dataset"], folder / "dataset")
-            if not own.is_finished(record):
-                pending[folder.uri.rpartition("/")[2]] = own
-        on_ray = pending and (root not in trials or not _is_small(plan, options, size))
+            if not trial_plan.is_finished(record):
+                pending[folder.uri.rpartition("/")[2]] = trial_plan
+        on_ray = pending and (root not in trials or not _is_small(plan, options, test_size))
         if on_ray:
             from metafarm.fleet import connect
 
             stack.enter_context(connect(options.address, cpus=options.workers))
         if pending and root not in trials and not options.test:  # the trials share one test set
-            plan.simulate(plan.test_points(size), "test")
+            plan.simulate(plan.test_points(test_size), "test")
             sources["test"] = open_dataset(root / "test")
-        for own in pending.values() if "test" in sources else ():
-            copy_rows(sources["test"], own.folder / "test")
+        for trial_plan in pending.values() if "test" in sources else ():
+            copy_rows(sources["test"], trial_plan.folder / "test")
         if on_ray:
             _run_on_tune(pending, root, [FolderWatcher(bar), *filter(None, [options.watch])])
         elif pending:
@@ -86,7 +94,7 @@ def run_to_the_end(
 
 
 def _is_small(plan: Plan, options: Options, test_points: int) -> bool:
-    """Say whether the whole campaign would take less time than Ray adds to it."""
+    """Say whether the whole campaign would take less time than starting Ray adds to it."""
     study, solver, limits = plan.header.study, plan.header.solver, plan.limits
     executor = Automatic(options.address, options.workers, timeout=options.timeout)
     affordable = (limits.seconds or math.inf) / max(estimate_for(study, solver).seconds, 1e-3)
@@ -100,6 +108,7 @@ def _is_small(plan: Plan, options: Options, test_points: int) -> bool:
 
 
 def _run_here(plan: Plan, bar: Bar, watch: Watch | None) -> None:
+    """Run one campaign's remaining rounds in this process."""
     record = Record.load(plan.folder)
     while not plan.is_finished(record):
         bar.heading = f"round {len(record.finished) + 1}"
@@ -111,6 +120,7 @@ def _run_here(plan: Plan, bar: Bar, watch: Watch | None) -> None:
 
 
 def _run_on_tune(plans: dict[str, Plan], root: Folder, watchers: list[Watch]) -> None:
+    """Run campaigns as Ray Tune trials. The watchers see the first that is unfinished."""
     from metafarm_training.campaign.trials import run_campaigns
 
     def watch() -> None:
@@ -124,10 +134,16 @@ def _run_on_tune(plans: dict[str, Plan], root: Folder, watchers: list[Watch]) ->
 
 
 def copy_rows(source: Dataset, folder: Folder) -> None:
+    """Add a dataset's rows to the dataset in `folder`, without simulating them again."""
     generate(source.study, source.header.solver, source.points(), folder, Replay([source]))
 
 
-def _continued(folder: Folder, header: Header, wanted: Record, fixed_test: bool) -> Record:
+def _open_record(folder: Folder, header: Header, wanted: Record, fixed_test: bool) -> Record:
+    """Return the campaign's record, which is created if the campaign is new.
+
+    An existing campaign is refused if its study, solver, strategy or seed differs, or, with
+    `fixed_test`, its number of test points.
+    """
     if not folder.has(RECORD):
         wanted.save(folder)
     for part in (folder / "dataset", folder / "test"):

@@ -1,4 +1,4 @@
-"""The rows that a model learns from. Their outputs stay in the shards until they are read."""
+"""The rows that a model learns from. Their spectra stay on disk until they are needed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,29 +22,42 @@ from metafarm.study.copy_checks import holds_at
 from metafarm.study.sampling import find_rows
 from metafarm.study.symmetric_copies import Twin, find_twins
 
-ROUNDING = 1e-6  # of imported values, which are stored in single precision
-COMPARED_VALUES = 1 << 24  # held in memory at once
+ROUNDING = 1e-6  # the rounding error of imported values, which are stored in single precision
+COMPARED_VALUES = 1 << 24  # the most values in memory while two datasets are compared
+
+Rows = tuple[Real, Real]  # points of shape (rows, parameters), and their outputs end to end
+Datasets = Location | Sequence[Location]
 
 
 @dataclass(frozen=True)
 class Shard:
+    """One Parquet file of a dataset."""
+
     dataset: Dataset
     name: str
 
     def read(self, columns: list[str], places: Integers) -> Real:
+        """Return some columns of the rows at `places`, end to end, as (rows, values)."""
         table = self.dataset.read_shard(self.name, columns).take(places)
         return np.hstack([matrix(table[name]) for name in columns])
 
 
-Reader = Callable[[Shard, list[str], Integers], Real]
+Reader = Callable[[Shard, list[str], Integers], Real]  # has the signature of `Shard.read`
 
 
 @dataclass(frozen=True)
 class Examples:
-    """
+    """Rows from one or more datasets of a study: their points, and where to find their outputs.
+
     Attributes:
-        origins: For each point, its shard's index, its row there, and the index in `twins` of the
-            symmetry that turns that row into this one, or −1.
+        header: The rows' study, solver and accuracy.
+        points: The parameter values, shape (rows, parameters).
+        origins: Shape (rows, 3). Each row has the index of its shard, its place in that shard, and
+            −1. A symmetric copy has the place of its original, and its symmetry's index in `twins`
+            instead of −1.
+        shards: The files that hold the outputs.
+        sources: Each dataset's name and snapshot, for a model's provenance.
+        twins: The study's symmetries.
     """
 
     header: Header
@@ -62,15 +75,16 @@ class Examples:
         return self.header.study
 
     def take(self, rows: Integers | Flags | slice) -> Self:
+        """Return the rows that an array of indexes, a mask or a slice selects."""
         return replace(self, points=self.points[rows], origins=self.origins[rows])
 
     @cached_property
     def values(self) -> Real:
-        """Each row's outputs, laid end to end in the study's order."""
+        """The rows' outputs, end to end in the study's order, as (rows, values)."""
         return self.read(Shard.read)
 
     def read(self, reader: Reader) -> Real:
-        """As `values`. Only the shards that hold these rows are fetched."""
+        """Read `values` through `reader`. Only the shards that hold these rows are fetched."""
         study, (shards, places, twin_of) = self.study, self.origins.T
         values = np.empty((len(self), study.output_count), np.float32)
         order = np.argsort(shards, kind="stable")
@@ -83,14 +97,14 @@ class Examples:
         return values
 
     def keeping(self, outputs: Sequence[str] | None) -> Self:
-        """The same rows with fewer columns."""
+        """Return the same rows with only these output columns. None keeps them all."""
         study = self.study.keeping(outputs)
         if study is self.study:
             return self
         return replace(self, header=replace(self.header, study=study), twins=find_twins(study))
 
     def with_twins(self) -> Self:
-        """Add each missing symmetric copy, of the rows at which the symmetry holds."""
+        """Add each row's symmetric copies, where the symmetry holds and the copy is new."""
         points, origins = self.points, self.origins
         for at, twin in enumerate(self.twins):
             image = twin.apply(self.study, self.points)
@@ -102,46 +116,50 @@ class Examples:
 
     @property
     def fingerprint(self) -> str:
-        """A digest of the shards that hold these rows. Other spectra give another digest."""
+        """A hash of the shards that hold these rows. It changes if their spectra do."""
         names = (self.shards[at].name for at in np.unique(self.origins[:, 0]))
         return digest(" ".join(sorted(name.rpartition("-")[2] for name in names)).encode())
 
     @cached_property
-    def families(self) -> Integers:
-        return families(self.study, self.twins, self.points)
+    def structure_keys(self) -> Integers:
+        """A pseudo-random key for each row, which its symmetric copies share."""
+        return structure_keys(self.study, self.twins, self.points)
 
     def split(
         self, count: int, *, from_end: bool = False, spared: Flags | None = None
     ) -> tuple[Self, Self]:
-        """The other structures, and `count` of them. Symmetric copies stay together.
+        """Hold `count` structures out, and return the remaining rows and the held-out rows.
 
-        The choice depends on the points alone, so a structure keeps its side as a dataset grows.
-        `spared` rows are taken last.
+        The structures with the lowest keys are held out, or with `from_end` those with the highest.
+        So symmetric copies stay together, and a structure stays on its side as a dataset grows.
+        Rows that are marked in `spared` are held out only if there are too few others.
         """
-        keys, first = np.unique(self.families, return_index=True)
+        keys, first = np.unique(self.structure_keys, return_index=True)
         keys = keys if spared is None else keys[np.argsort(spared[first], kind="stable")]
-        held = np.isin(self.families, (keys[::-1] if from_end else keys)[:count])
+        held = np.isin(self.structure_keys, (keys[::-1] if from_end else keys)[:count])
         return self.take(~held), self.take(held)
 
     @property
     def structures(self) -> int:
-        return len(np.unique(self.families))
+        """The number of distinct structures. Symmetric copies count as one."""
+        return len(np.unique(self.structure_keys))
 
 
-def families(study: Study, twins: Sequence[Twin], points: Real) -> Integers:
-    """A pseudo-random number for each point, which its symmetric copies share."""
+def structure_keys(study: Study, twins: Sequence[Twin], points: Real) -> Integers:
+    """Return a pseudo-random 64-bit key for each point, which its symmetric copies share."""
     import pandas as pd
 
     images = [study.space.rounded(points), *(twin.apply(study, points) for twin in twins)]
     keys = [pd.util.hash_pandas_object(pd.DataFrame(image), index=False) for image in images]
-    # Hashed again, or a structure with many distinct copies would tend to a low number.
+    # The smallest of many keys tends to be low, so it is hashed again to make it uniform.
     return pd.util.hash_array(np.min(keys, axis=0))
 
 
 def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> Examples:
-    """Join datasets of one study, solver and accuracy.
+    """Join the converged rows of datasets that have one study, solver and accuracy.
 
-    A structure that two of them hold counts once, and is refused if their spectra differ.
+    A structure that two datasets hold counts once, and is refused if their spectra differ. With
+    `unconverged`, rows whose simulation did not converge are kept too.
     """
     first = datasets[0]
     for other in datasets[1:]:
@@ -180,7 +198,7 @@ def _require_agreement(ones: Examples, others: Examples) -> None:
     solver = ones.header.solver
     allowed = ROUNDING if solver.name == "imported" else solver.settings.energy_tolerance
     names = np.array([shard.name for shard in ones.shards], str)
-    # A shard's name holds its hash, so the same row of two copies of it need not be read.
+    # A shard's name contains its hash, so rows in two copies of one shard need not be read.
     (shard, place, _), (other_shard, other_place, _) = ones.origins.T, others.origins.T
     pairs = np.flatnonzero((names[shard] != names[other_shard]) | (place != other_place))
     pairs = pairs[np.lexsort([other_shard[pairs], shard[pairs]])]
@@ -198,7 +216,7 @@ def _require_agreement(ones: Examples, others: Examples) -> None:
 
 
 def _index(dataset: Dataset, columns: list[str]) -> tuple[pa.Table, list[int]]:
-    """Some columns of every row, and the length of each shard."""
+    """Return some columns of every row, and the number of rows in each shard."""
     if isinstance(dataset.folder, Served):
         return dataset.skim(columns), [dataset.folder.row_counts[name] for name in dataset.shards]
     empty = dataset.header.table([]).select(columns)
@@ -207,6 +225,7 @@ def _index(dataset: Dataset, columns: list[str]) -> tuple[pa.Table, list[int]]:
 
 
 def _source(dataset: Dataset) -> dict[str, Any]:
+    """Describe a dataset for a model's provenance."""
     uri = dataset.folder.uri
     source = {"name": uri.rpartition("/")[2], "snapshot": dataset.snapshot}
     if isinstance(dataset.folder, Served):
@@ -214,12 +233,7 @@ def _source(dataset: Dataset) -> dict[str, Any]:
     return source
 
 
-Rows = tuple[Real, Real]  # points and values
-
-
-Datasets = Location | Sequence[Location]
-
-
 def open_examples(datasets: Datasets, *, unconverged: bool = False) -> Examples:
+    """Open datasets by their folders or URLs, and join them as `load_examples` does."""
     places = [datasets] if isinstance(datasets, str | PathLike | Folder) else datasets
     return load_examples([open_dataset(place) for place in places], unconverged=unconverged)

@@ -106,7 +106,7 @@ def plan_task(
             raise DatasetError(f"The drafts are of another study: {found}.")
         coarse = coarse.keeping(list(examples.study.outputs))
         shifted = replace(coarse, origins=coarse.origins + np.array([len(examples.shards), 0, 0]))
-        parts.append(shifted.take(~np.isin(coarse.families, validation.families)))
+        parts.append(shifted.take(~np.isin(coarse.structure_keys, validation.structure_keys)))
         examples = replace(examples, shards=[*examples.shards, *coarse.shards])
     parts = [part if recipe.symmetry == "none" else part.with_twins() for part in parts]
     points, origins = (
@@ -168,7 +168,7 @@ def train_on(
             provenance |= {"drafts": coarse.sources, "draft_rows": len(coarse)}
         bounds = _trained_ranges(examples.study, points, len(examples) + len(coarse or ()))
         model = kind_of(recipe).assemble(header, recipe, fitted.weights, bounds, provenance)
-        model = model.validated(fitted.validation).remembering(points, task.training, start)
+        model = model.validated(fitted.validation).with_seen_points(points, task.training, start)
         model.save(folder, {HISTORY: as_json(fitted.history)})
     return model
 

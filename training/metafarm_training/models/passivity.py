@@ -1,4 +1,4 @@
-"""Keeps predicted spectra passive."""
+"""Makes predicted spectra passive: a structure gives out no more power than it receives."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,12 @@ from metafarm.study.outputs import AMPLITUDE_OF, POWERS
 
 
 def passive(study: Study, values: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Powers are not negative and sum to 1 at most, and no part of one exceeds the whole."""
+    """Return the outputs, changed only where they break the conservation of energy.
+
+    Transmittance, reflectance and absorptance lie between 0 and 1. They sum to 1 if the study has
+    all three, and otherwise to 1 at most. No diffraction order or amplitude carries more power than
+    the total that it belongs to.
+    """
     values = {
         name: value.clip(0, 1) if study.outputs[name].quantity in POWERS else value
         for name, value in values.items()

@@ -1,4 +1,4 @@
-"""Ways to pick a batch from a pool, given how unsure the model is at each point."""
+"""Methods that select a batch from a pool of candidate points, by the model's uncertainty."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,50 +10,66 @@ from scipy.spatial.distance import cdist
 
 from metafarm.common.arrays import Integers, Real
 
-MOST_KNOWN = 2000  # rows that the variance is conditioned on
+MAX_KNOWN_POINTS = 2000  # the Gaussian process is conditioned on at most this many
 
 
 @dataclass(frozen=True)
 class Pool:
-    """
+    """Candidate points, and what the selection methods need to know about each.
+
     Attributes:
-        images: [copy, point, parameter] in the unit cube. The first copy is the pool itself.
-        known: The same for the points that have been tried, or are about to be.
-        capped: The doubt, held down so that one sharp resonance does not take the whole batch.
-        share: How much of the space each point stands for.
-        cost: Relative to that of a typical run.
+        images: The candidates and their symmetric copies in the unit cube, shape (copies, points,
+            parameters). The first copy is the candidates themselves.
+        known: The same for the points that have been simulated, or are about to be.
+        disagreement: How far the ensemble's members disagree at each candidate.
+        capped: The disagreement with its highest values clipped, so that one sharp resonance does
+            not take the whole batch.
+        share: How much of the parameter space each candidate represents.
+        cost: Each candidate's expected simulation time, over that of a typical structure.
     """
 
     images: Real
     known: Real
-    doubt: Real
+    disagreement: Real
     capped: Real
     share: Real
     cost: Real
 
     def nearest(self) -> tuple[Real, Real]:
-        """Each point's distance from the nearest known one, and which that is."""
+        """Return each candidate's distance from the nearest known point, and that one's index."""
         distance, at = KDTree(np.concatenate(self.known)).query(self.images[0])
         return distance, at % self.known.shape[1]
 
     def distance_from(self, at: int) -> Real:
+        """Return each candidate's distance from the nearest copy of candidate `at`."""
         return cdist(self.images[:, at], self.images[0]).min(axis=0)
 
 
-def thinned(doubt: Real, most: int) -> tuple[Integers, Real]:
-    """Up to `most` points, denser where the doubt is, and how many each stands for."""
-    chance = np.minimum(1, doubt * most / doubt.sum()) if len(doubt) > most else np.ones(len(doubt))
-    kept = np.flatnonzero(np.random.default_rng(0).random(len(doubt)) < chance)[:most]
+def thinned(disagreement: Real, most: int) -> tuple[Integers, Real]:
+    """Keep at most `most` candidates, with a chance in proportion to their disagreement.
+
+    Returns the indexes of those kept, and how many of the original candidates each represents.
+    """
+    chance = (
+        np.minimum(1, disagreement * most / disagreement.sum())
+        if len(disagreement) > most
+        else np.ones(len(disagreement))
+    )
+    kept = np.flatnonzero(np.random.default_rng(0).random(len(disagreement)) < chance)[:most]
     return kept, 1 / chance[kept]
 
 
 def top(pool: Pool, count: int) -> list[int]:
-    """The most doubtful points. They huddle together, so this is only a baseline."""
-    return np.argsort(-pool.doubt / pool.cost)[:count].tolist()
+    """Select the most uncertain points. They cluster together, so this is only a baseline."""
+    return np.argsort(-pool.disagreement / pool.cost)[:count].tolist()
 
 
 def lcmd(pool: Pool, count: int) -> list[int]:
-    """Largest cluster, maximum distance (Holzmüller et al.). Doubt stretches the distances."""
+    """Select by "largest cluster, maximum distance" (Holzmüller et al.).
+
+    Each candidate belongs to the cluster of its nearest known point. The next pick is the farthest
+    member of the largest cluster, with distances weighted by the disagreement.
+    """
     (distance, cluster), weight = pool.nearest(), pool.capped / pool.cost
     picked: list[int] = []
     while len(picked) < count and distance.any():
@@ -68,14 +84,17 @@ def lcmd(pool: Pool, count: int) -> list[int]:
 
 
 def variance(pool: Pool, count: int) -> list[int]:
-    """Each pick removes the most variance from the whole pool, under a Gaussian process.
+    """Select, one by one, the points that most reduce the variance over the whole pool.
 
-    The process is symmetric as the study is, reaches a few gaps between known points, and is scaled
-    by the model's doubt.
+    The variance is that of a Gaussian process with a Matérn kernel. The process has the study's
+    symmetries, its length scale is a few times the spacing of the known points, and its amplitude
+    follows the model's disagreement.
     """
     distance, _ = pool.nearest()
     reach = 3 * np.median(distance) + 1e-9
-    known = pool.known[:, np.argsort(cdist(pool.known[0], pool.images[0]).min(axis=1))[:MOST_KNOWN]]
+    known = pool.known[
+        :, np.argsort(cdist(pool.known[0], pool.images[0]).min(axis=1))[:MAX_KNOWN_POINTS]
+    ]
 
     def kernel(images: Real, points: Real, kind: type = np.float64) -> Real:
         scaled = (cdist(image / reach, points / reach).astype(kind, copy=False) for image in images)
@@ -83,7 +102,7 @@ def variance(pool: Pool, count: int) -> list[int]:
 
     root = cholesky(kernel(known, known[0]) + 1e-4 * np.eye(known.shape[1]), lower=True)
     explained = solve_triangular(root, kernel(known, pool.images[0]), lower=True)
-    explained = explained.astype(np.float32)  # only the factorisation needs more digits
+    explained = explained.astype(np.float32)  # only the factorisation needs float64
     covariance = kernel(pool.images, pool.images[0], np.float32) - explained.T @ explained
     weight = (
         pool.share * pool.capped**2 / (covariance.diagonal() + 0.1 * covariance.diagonal().mean())

@@ -8,17 +8,19 @@ from metafarm.formats.campaign import Record
 from metafarm.run.summary import last_run
 from metafarm_training.campaign.plan import SIMULATING
 
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
 
 class FolderWatcher:
+    """Updates a progress bar from a campaign's folder, at most once a second."""
+
     def __init__(self, bar: Bar) -> None:
-        self._bar, self._looked = bar, 0.0
+        self._bar, self._polled = bar, 0.0
 
     def __call__(self, folder: Folder) -> None:
-        if time.monotonic() < self._looked + LOOK_SECONDS:
+        if time.monotonic() < self._polled + POLL_SECONDS:
             return
-        self._looked = time.monotonic()
+        self._polled = time.monotonic()
         rounds = len(Record.load(folder).rounds)
         self._bar.heading = f"round {max(1, rounds)}"
         for name, title in SIMULATING.items():
