@@ -61,17 +61,22 @@ def test_failures_go_to_the_log_and_unconverged_rows_count_as_done(tmp_path):
     assert summarise(tmp_path).failures == {"solver": 1, "error": 1}
 
 
-def test_other_physics_is_refused_with_the_difference(tmp_path, monkeypatch):
+def test_other_physics_is_refused_with_the_difference(tmp_path):
     make_dataset(scripted_study(), cues(1), tmp_path)
     make_dataset(scripted_study() | {"description": "new words"}, cues(2), tmp_path)
     with pytest.raises(DatasetError, match="accuracy is draft there and fine here"):
         make_dataset(scripted_study(), cues(3), tmp_path, accuracy="fine")
     with pytest.raises(DatasetError, match=r"materials.glass is ε = 2.25.* there and ε = 2.56"):
         make_dataset(scripted_study() | {"materials": {"glass": {"n": 1.6}}}, cues(3), tmp_path)
-    monkeypatch.setattr(stand_ins.Scripted, "revision", 2)
-    with pytest.raises(DatasetError, match="solver revision is 1 there and 2 here"):
-        make_dataset(scripted_study(), cues(3), tmp_path)
     assert len(committed(tmp_path)) == 2
+
+
+def test_a_dataset_of_a_later_revision_than_the_solver_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(stand_ins.Scripted, "revision", 2)
+        make_dataset(scripted_study(), cues(1), tmp_path)
+    with pytest.raises(DatasetError, match="solver revision is 2 there and 1 here"):
+        make_dataset(scripted_study(), cues(3), tmp_path)
 
 
 def test_a_folder_of_other_files_and_a_newer_format_are_left_alone(tmp_path):

@@ -19,6 +19,7 @@ from metafarm.common.errors import DatasetError, MetafarmError
 from metafarm.common.storage import Folder
 from metafarm.dataset.schema import Header
 from metafarm.formats.campaign import Record
+from metafarm.solvers.fdtd.yee import YeeSolver
 from metafarm.study.study import Mask
 
 pytestmark = pytest.mark.usefixtures("no_ray")
@@ -50,6 +51,33 @@ def test_a_dataset_keeps_its_rows_and_their_ids(name, count):
     assert [*map(dataset.header.row_id, dataset.points())] == plain["id"].tolist()
     assert metafarm.summarise(dataset).rows == count
     assert dataset.study.physics() == metafarm.load_study(RELEASED / "cylinders.yaml").physics()
+
+
+def test_an_old_dataset_resumes_and_says_which_rows_are_new(old, caplog, capsys):
+    folder = old / "campaign" / "dataset"
+    shards = {
+        path: data for path, data in contents(folder).items() if path.name != "_progress.json"
+    }
+    before = pd.read_parquet(folder)
+    points = {"diameter": [before["diameter"][0], 101, 102]}
+    done = metafarm.simulate(old / "cylinders.yaml", folder, points=points, accuracy="draft")
+    assert (done.existing, done.written) == (1, 2)
+    assert contents(folder).items() > shards.items()
+    after = metafarm.open_dataset(folder).to_pandas()
+    assert after["id"][:24].tolist() == before["id"].tolist()
+    assert after["solver"].tolist() == ["yee"] * 24 + [f"yee@{YeeSolver.revision}"] * 2
+    assert "was begun with revision 2 of yee" in caplog.text
+    app(["info", str(folder)], standalone_mode=False)
+    assert "24 rows from revision 2, 2 rows from revision" in capsys.readouterr().out
+
+
+def test_an_old_campaign_resumes(old):
+    folder, before = old / "campaign", pd.read_parquet(old / "campaign" / "dataset")
+    small = {"accuracy": "draft", "test_points": 8, "effort": 0.01}
+    record = metafarm.campaign(old / "cylinders.yaml", folder, budget=26, **small)
+    assert [entry["rows"] for entry in record.finished] == [12, 24, 26]
+    assert set(before["id"]) < set(pd.read_parquet(folder / "dataset")["id"])
+    assert metafarm.load_model(folder).provenance["rows"] == 26
 
 
 def test_the_gallery_s_rows_keep_their_ids(gallery):

@@ -57,6 +57,9 @@ def info(call: Call) -> None:
             ),
             ("failed", failures or "none"),
         ]
+        if len(summary.revisions) > 1:
+            counts = (f"{n:,} rows from revision {r}" for r, n in sorted(summary.revisions.items()))
+            rows.append(("mixed", f"{', '.join(counts)} of {summary.solver}"))
         if run := summary.last_run:
             rows.append(
                 (

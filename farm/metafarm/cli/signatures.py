@@ -64,6 +64,7 @@ def read_arguments(module: str, function: str) -> list[Argument]:
         if {kind.name for kind in types} - {"None"} != {"Callable"}:
             value = REQUIRED if default is None else _value(module, default)
             description = " ".join(described.get(argument.arg, "").split())
+            description = description.partition(" From Python, ")[0]
             arguments.append(Argument(argument.arg, types, value, description))
     return arguments
 

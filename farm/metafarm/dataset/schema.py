@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
@@ -41,16 +41,21 @@ CONVENTIONS = {
 
 @dataclass(frozen=True)
 class Row:
+    """One solved point, on its way into a dataset."""
+
     point: Real
     outputs: dict[str, Real]
     converged: bool
     cpu_seconds: float
     energy_error: float
     derived_from: Real | None = None  # the point whose solution this row reuses
+    revision: int | None = None  # of the solver, if the row was read from a dataset
 
 
 @dataclass(frozen=True)
 class Failure:
+    """A point that could not be solved, and why."""
+
     point: Real
     cause: str  # geometry, solver, crash, timeout or error
     message: str
@@ -59,13 +64,21 @@ class Failure:
 
 @dataclass(frozen=True)
 class Header:
-    """What every row of one dataset has in common."""
+    """What every row of one dataset has in common.
+
+    Attributes:
+        study: The structures, the light and the columns.
+        solver: The solver and its settings.
+        revision: The solver's revision when the dataset was begun. It enters the rows' ids. A row
+            that another revision made says so in its `solver` column, as in `yee@3`.
+    """
 
     study: Study
     solver: SolverSpec
     revision: int
 
     def identity(self) -> dict[str, Any]:
+        """Return everything that decides the rows' numbers, as plain values."""
         settings = self.solver.settings.model_dump(exclude_defaults=True, exclude={"accuracy"})
         return {
             "solver": self.solver.name,
@@ -74,6 +87,22 @@ class Header:
             "settings": settings,
             "study": self.study.physics(),
         }
+
+    def conflicts(self, newer: Header) -> list[str]:
+        """List the differences that keep this header's rows apart from rows made with `newer`.
+
+        A later revision of the same solver is no conflict, so that an upgrade ends no dataset.
+        """
+        stored = replace(self, revision=max(self.revision, newer.revision))
+        return list(differences(stored.identity(), newer.identity()))
+
+    def solver_label(self, revision: int | None) -> str:
+        """Return the `solver` column's value for a row that this revision made."""
+        name = self.solver.name
+        return name if revision in (None, self.revision) else f"{name}@{revision}"
+
+    def revision_of(self, solver_label: str) -> int:
+        return int(solver_label.removeprefix(self.solver.name).lstrip("@") or self.revision)
 
     @cached_property
     def _key(self) -> bytes:
@@ -112,7 +141,9 @@ class Header:
         spec = SolverSpec(solver["name"], Settings(**solver["settings"]))
         return Header(Study.from_json(data["study"]), spec, solver["revision"])
 
-    def table(self, rows: Sequence[Row]) -> pa.Table:
+    def table(self, rows: Sequence[Row], revision: int | None = None) -> pa.Table:
+        """Lay rows out as columns. `revision` is that of the solver that made the fresh ones."""
+        labels = [self.solver_label(row.revision or revision) for row in rows]
         study = self.study
         points = np.array([row.point for row in rows]).reshape(len(rows), study.space.size)
         sources = [None if r.derived_from is None else self.row_id(r.derived_from) for r in rows]
@@ -121,7 +152,7 @@ class Header:
             "derived_from": pa.array(sources, pa.string()),
             **parameter_columns(study.space, points),
             "status": pa.array(["ok" if r.converged else "unconverged" for r in rows], pa.string()),
-            "solver": pa.array([self.solver.name] * len(rows), pa.string()),
+            "solver": pa.array(labels, pa.string()),
             "cpu_seconds": pa.array([row.cpu_seconds for row in rows], pa.float64()),
             "energy_error": pa.array([row.energy_error for row in rows], pa.float64()),
         }
@@ -132,7 +163,7 @@ class Header:
 
 
 def differences(ours: Any, theirs: Any, key: str = "") -> Iterator[str]:
-    """Where two identities differ, one phrase each."""
+    """Yield a phrase for each place where two identities differ."""
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         for at, pair in enumerate(zip(ours, theirs, strict=True)):
             yield from differences(*pair, f"{key}[{at}]")
@@ -145,12 +176,12 @@ def differences(ours: Any, theirs: Any, key: str = "") -> Iterator[str]:
 
 
 def list_column(values: Real) -> pa.Array:
-    """Flat lists of one length are the only nesting that every reader gets right."""
+    """Store [row, value] numbers as flat lists of one length, which every reader gets right."""
     return pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])
 
 
 def matrix(column: pa.ChunkedArray) -> Real:
-    """A column of numbers, or of lists of one length, as [row, value]."""
+    """Read a column of numbers, or of lists of one length, as [row, value]."""
     values = column.combine_chunks()
     if not hasattr(values, "flatten"):
         return values.to_numpy(zero_copy_only=False)[:, None]
@@ -168,7 +199,7 @@ def parameter_columns(space: Space, points: Real) -> dict[str, pa.Array]:
 
 
 def points_of(space: Space, table: pa.Table) -> Real:
-    """A table's parameter columns as [row, parameter]."""
+    """Read a table's parameter columns as [row, parameter]."""
     columns = [np.empty((len(table), 0))]
     for name, parameter in space.parameters.items():
         if name not in table.column_names:
@@ -183,7 +214,7 @@ def points_of(space: Space, table: pa.Table) -> Real:
 
 
 def _numbers(name: str, column: pa.ChunkedArray, size: int) -> Real:
-    """A parameter's column as [row, value]. Text that spells a number counts as that number."""
+    """Read a parameter's column as [row, value]. Numbers that are stored as text are taken too."""
     values, lengths = column.combine_chunks(), np.ones(len(column), int)
     if isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         lengths, values = values.value_lengths().fill_null(0).to_numpy(), values.flatten()
@@ -198,12 +229,17 @@ def _numbers(name: str, column: pa.ChunkedArray, size: int) -> Real:
         raise InputError(f"Column {name} must hold numbers: {error}.") from None
 
 
-def rows_of(study: Study, table: pa.Table) -> Iterator[Row]:
+def rows_of(header: Header, table: pa.Table) -> Iterator[Row]:
+    """Read back the rows of a shard that was written with this header."""
+    study = header.study
     values = {name: matrix(table[name]) for name in study.outputs}
-    facts = table.select(["status", "cpu_seconds", "energy_error"]).to_pylist()
+    facts = table.select(["status", "solver", "cpu_seconds", "energy_error"]).to_pylist()
     for at, (point, fact) in enumerate(zip(points_of(study.space, table), facts, strict=True)):
         outputs = {name: column[at] for name, column in values.items()}
-        yield Row(point, outputs, fact["status"] == "ok", fact["cpu_seconds"], fact["energy_error"])
+        converged, revision = fact["status"] == "ok", header.revision_of(fact["solver"])
+        yield Row(
+            point, outputs, converged, fact["cpu_seconds"], fact["energy_error"], revision=revision
+        )
 
 
 def encode(table: pa.Table) -> pa.Buffer:

@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -20,7 +20,6 @@ from metafarm.dataset.schema import (
     Failure,
     Header,
     Row,
-    differences,
     digest,
     encode,
 )
@@ -39,7 +38,7 @@ def open_writer(folder: Folder, header: Header) -> Iterator[Writer]:
     with exclusive(folder) as check_hold:
         if not folder.has(METADATA):
             folder.write_json(METADATA, header.to_json())
-        writer = Writer(Dataset(folder), check_hold)
+        writer = Writer(Dataset(folder), header.revision, check_hold)
         require_same(writer.header, header, folder)
         writer.recover()
         try:
@@ -49,24 +48,39 @@ def open_writer(folder: Folder, header: Header) -> Iterator[Writer]:
 
 
 def require_same(stored: Header, wanted: Header, folder: Folder) -> None:
-    found = list(differences(stored.identity(), wanted.identity()))
-    if found:
+    """Refuse to join rows of different studies, solvers or settings."""
+    if found := stored.conflicts(wanted):
         raise DatasetError(
             f"{folder} was made with other physics or settings: {'; '.join(found[:4])}. "
             "Choose another folder."
         )
 
 
+def mixing_note(dataset: Dataset, labels: Iterable[str]) -> str:
+    """Explain that the rows with these `solver` labels come from another revision than the rest."""
+    header = dataset.header
+    return (
+        f"{dataset.folder} was begun with revision {header.revision} of {header.solver.name}, and "
+        f"now also has rows of another revision, whose `solver` column says "
+        f"{' or '.join(sorted(labels))}. The revisions' answers differ. `metafarm audit "
+        f"{dataset.folder} --solver {header.solver.name}` measures by how much, and `simulate "
+        f"--points {dataset.folder}` with a new --out makes every row anew."
+    )
+
+
 class Writer:
-    """
+    """Collects rows and failures, and commits them to a dataset's folder every few seconds.
+
     Attributes:
-        header: The stored one, whose fitted materials and grid every later row must use too.
+        header: The stored header. Every later row must use its materials and its grid.
+        revision: The revision of the solver that makes the new rows.
         existing: The status and parameters of the rows that were there at the start.
     """
 
-    def __init__(self, dataset: Dataset, check_hold: Callable[[], None]) -> None:
+    def __init__(self, dataset: Dataset, revision: int, check_hold: Callable[[], None]) -> None:
         self.dataset, self.folder, self.header = dataset, dataset.folder, dataset.header
-        self._check_hold = check_hold
+        self.revision, self._check_hold = revision, check_hold
+        self._has_warned = False
         self._rows: list[Row] = []
         self._failures: list[str] = []
         self._committed = time.monotonic()
@@ -93,7 +107,7 @@ class Writer:
             self._write_shard([])  # so that readers find the columns from the first moment
 
     def add(self, record: Row | Failure | None) -> None:
-        """Take a record, or only note that time has passed."""
+        """Add a row or a failure, and commit if it is time to. None only checks the time."""
         if isinstance(record, Row):
             self._rows.append(record)
         elif record is not None:
@@ -105,7 +119,7 @@ class Writer:
             self.commit()
 
     def commit(self) -> None:
-        # Taken first: an interrupt may then lose these rows, but can never write them twice.
+        # The lists are emptied first, so an interrupt may lose these rows but never repeats them.
         rows, failures, self._rows, self._failures = self._rows, self._failures, [], []
         self._committed = time.monotonic()
         if rows or failures:
@@ -117,10 +131,18 @@ class Writer:
             self.folder.write(FAILURES, earlier + "".join(failures).encode())
 
     def _write_shard(self, rows: list[Row]) -> None:
-        data = encode(self.header.table(rows))
+        table = self.header.table(rows, self.revision)
+        self._warn_of_mixing(table)
+        data = encode(table)
         name = f"part-{self._next:06d}-{digest(data)}.parquet"
         self._next += 1
         self.folder.write(name, data)
+
+    def _warn_of_mixing(self, table: pa.Table) -> None:
+        others = set(table["solver"].unique().to_pylist()) - {self.header.solver.name}
+        if others and not self._has_warned:
+            self._has_warned = True
+            log.warning("%s", mixing_note(self.dataset, others))
 
     def _describe(self, failure: Failure) -> str:
         entry = {

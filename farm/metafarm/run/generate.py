@@ -2,18 +2,17 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from metafarm.common.arrays import Real
 from metafarm.common.progress import REDRAW_SECONDS, Bar, duration, progress_bar
 from metafarm.common.storage import Folder
-from metafarm.dataset import Failure, Row, open_writer
+from metafarm.dataset import Dataset, Failure, Row, open_writer
 from metafarm.dataset.schema import PROGRESS, Header, points_of, rows_of
 from metafarm.jobs import Executor, Results, in_process
 from metafarm.jobs.rows import Record, RowJob, Rows
@@ -90,7 +89,7 @@ def generate(
         if not plan.count:
             progress.running = False
             return progress
-        jobs, saved = plan.jobs(writer.dataset.tables()), 0.0
+        jobs, saved = plan.jobs(writer.dataset), 0.0
         with (
             progress_bar() as bar,
             closing(executor(Rows(study), solver, jobs, plan.count)) as records,
@@ -159,9 +158,9 @@ class JobPlan:
         self.reused = np.unique(self.sources[self.sources < self.stored])
         self.count = len(self.fresh) + len(self.reused)
 
-    def jobs(self, tables: Iterable[pa.Table] = ()) -> Iterator[RowJob]:
-        """`tables` hold the stored rows in order. They are read only if one has a missing copy."""
-        for at, row in self._reused_rows(tables):
+    def jobs(self, dataset: Dataset | None = None) -> Iterator[RowJob]:
+        """Yield the jobs. `dataset` has the stored rows, and is read only if one lacks a copy."""
+        for at, row in self._reused_rows(dataset) if dataset else ():
             yield RowJob(self.points[at], self._copies(at), row)
         for at in map(int, self.fresh):
             yield RowJob(self.points[at], self._copies(at))
@@ -170,9 +169,9 @@ class JobPlan:
         start, stop = self.sources.searchsorted([at, at + 1])
         return tuple((self.twins[self.twin_of[c]], self.points[c]) for c in self.copies[start:stop])
 
-    def _reused_rows(self, tables: Iterable[pa.Table]) -> Iterator[tuple[int, Row]]:
-        first, study = 0, self.study
-        for table in tables if len(self.reused) else ():
+    def _reused_rows(self, dataset: Dataset) -> Iterator[tuple[int, Row]]:
+        first = 0
+        for table in dataset.tables() if len(self.reused) else ():
             wanted = self.reused[(self.reused >= first) & (self.reused < first + len(table))]
-            yield from zip(wanted, rows_of(study, table.take(wanted - first)), strict=True)
+            yield from zip(wanted, rows_of(dataset.header, table.take(wanted - first)), strict=True)
             first += len(table)

@@ -33,14 +33,14 @@ class Replay:
         assert isinstance(work, Rows)
         study, points = work.study, [point for job in jobs for point in job.missing_points()]
         left = np.reshape(points, (-1, study.space.size))
-        wanted = Header(study, solver, solver.kind.revision).identity()
+        wanted = Header(study, solver, solver.kind.revision)
         for dataset in self.datasets:
             narrowed = dataset.study.varied(outputs=study.spec.outputs)
-            if replace(dataset.header, study=narrowed).identity() != wanted:
+            if replace(dataset.header, study=narrowed).conflicts(wanted):
                 continue
             for table in dataset.tables():
                 at = find_rows(left, points_of(study.space, table))
-                yield from rows_of(study, table.take(at[at >= 0]))
+                yield from rows_of(replace(dataset.header, study=study), table.take(at[at >= 0]))
                 left = left[at < 0]
         if self.otherwise and len(left):
             yield from self.otherwise(work, solver, map(RowJob, left), len(left))

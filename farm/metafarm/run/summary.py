@@ -29,20 +29,25 @@ class Summary:
     failures: dict[str, int]
     corrupt: list[str]
     last_run: Progress | None
+    revisions: dict[int, int]  # the number of rows that each revision of the solver made
 
 
 def summarise(dataset: Dataset | Location) -> Summary:
     dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     causes = {failure["id"]: failure["cause"] for failure in dataset.failures()}
     rows = derived = unconverged = 0
-    seconds, corrupt = 0.0, []
+    seconds, corrupt, revisions = 0.0, [], Counter[int]()
     for name in dataset.shards:
         try:
-            table = dataset.read_shard(name, ["id", "derived_from", "status", "cpu_seconds"])
+            table = dataset.read_shard(
+                name, ["id", "derived_from", "status", "solver", "cpu_seconds"]
+            )
         except CorruptShard:
             corrupt.append(name)
             continue
         rows += len(table)
+        for found in table["solver"].value_counts().to_pylist():
+            revisions[dataset.header.revision_of(found["values"])] += found["counts"]
         derived += len(table) - table["derived_from"].null_count
         unconverged += pc.sum(pc.equal(table["status"], "unconverged"), min_count=0).as_py()
         seconds += pc.sum(table["cpu_seconds"], min_count=0).as_py()
@@ -60,6 +65,7 @@ def summarise(dataset: Dataset | Location) -> Summary:
         failures=dict(Counter(causes.values())),
         corrupt=corrupt,
         last_run=last_run(dataset.folder),
+        revisions=dict(revisions),
     )
 
 

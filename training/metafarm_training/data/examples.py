@@ -1,8 +1,9 @@
 """The rows that a model learns from. Their spectra stay on disk until they are needed."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from os import PathLike
 from typing import Any, Self
 from urllib.parse import unquote
@@ -17,6 +18,7 @@ from metafarm.common.storage import Folder, Location
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.remote import Served
 from metafarm.dataset.schema import Header, differences, digest, matrix, points_of
+from metafarm.dataset.writer import mixing_note
 from metafarm.study import Study
 from metafarm.study.copy_checks import holds_at
 from metafarm.study.sampling import find_rows
@@ -155,6 +157,11 @@ def structure_keys(study: Study, twins: Sequence[Twin], points: Real) -> Integer
     return pd.util.hash_array(np.min(keys, axis=0))
 
 
+@cache  # a campaign reads its datasets in every round
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning("%s", message)
+
+
 def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> Examples:
     """Join the converged rows of datasets that have one study, solver and accuracy.
 
@@ -169,7 +176,12 @@ def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> 
                 "Train a model for each."
             )
     study = first.study
-    indexes = [_index(dataset, ["id", "status", *study.spec.parameters]) for dataset in datasets]
+    indexes = [
+        _index(dataset, ["id", "status", "solver", *study.spec.parameters]) for dataset in datasets
+    ]
+    for dataset, (index, _) in zip(datasets, indexes, strict=True):
+        if others := set(index["solver"].unique().to_pylist()) - {dataset.header.solver.name}:
+            _warn_once(mixing_note(dataset, others))
     table = pa.concat_tables(table for table, _ in indexes)
     counts = np.array([count for _, counts in indexes for count in counts], int)
     settled = pc.equal(table["status"], "ok").to_numpy()
