@@ -63,7 +63,7 @@ def load(tmp_path):
         ("min: 100", "min: 400", r"parameters.length: min \(400\) must be below max"),
         ("Green-2008", "Green-2080", "materials.si: .* Did you mean 'Si/Green-2008'"),
         ("[632, 700]", "[632, 2000]", "covers 250 to 1450 nm, but the light spans 632 to 2000 nm"),
-        ("{n: 1.5}", "{n: 1.5, k: -1}", "materials.glass.k: should be greater"),
+        ("{n: 1.5}", "{n: 1.5, k: -1}", "materials.glass.k: is -1. Make it zero or more"),
         ("{n: 1.5}", "{n: 1.5, k: 0.3}", "cell.below: the light comes from glass, which absorbs"),
         ("{n: 1.5}", "{n: 1.5, permittivity: 2}", "materials.glass: needs exactly one"),
         ("[632, 700]", "{min: 700, max: 632, points: 5}", "wavelengths: .*Put min below max"),

@@ -117,8 +117,9 @@ class Header:
     def to_json(self) -> dict[str, Any]:
         study = self.study
         wavelengths = np.array(study.light.wavelengths)
-        periods = {study.scene(point).period for point in sample(study.space, 2)}
-        # Where the period is a parameter, each row has grazing wavelengths of its own.
+        scenes = map(study.scene, sample(study.space, 2))
+        periods = {(s.period, s.light, s.below, s.above) for s in scenes}
+        # Where any of these is a parameter, each row has grazing wavelengths of its own.
         named = wavelengths[grazing(study.scene(sample(study.space, 1)[0]))].tolist()
         return {
             "format_version": FORMAT_VERSION,

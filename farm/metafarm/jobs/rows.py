@@ -11,7 +11,6 @@ from metafarm.jobs.work import EXECUTOR_ERRORS, Work, cause_of
 from metafarm.scene import Scene
 from metafarm.solvers import Solver, solve_scene
 from metafarm.study import Study
-from metafarm.study.sampling import sample
 from metafarm.study.symmetric_copies import Twin
 
 Record = Row | Failure
@@ -38,7 +37,7 @@ class RowJob:
 
 def typical_scene(study: Study) -> Scene:
     """Return the study's structure at its first Sobol point."""
-    return study.scene(sample(study.space, 1)[0])
+    return study.scene(study.typical_point())
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,6 @@ from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study, load_study
 from metafarm.study.loading import StudySource
-from metafarm.study.sampling import sample
 from metafarm.study.symmetric_copies import find_twins
 
 Values = Mapping[str, Any] | None
@@ -137,7 +136,7 @@ def show(
     One that needs more memory than this machine has, or hours, is refused with its estimate.
     """
     study = load_study(study)
-    typical = sample(study.space, 1)[0]
+    typical = study.typical_point()
     point = point_at(
         study, {name: typical[where] for name, where in study.space.slices.items()} | dict(at or {})
     )

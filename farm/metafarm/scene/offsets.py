@@ -1,11 +1,13 @@
 """Moves the walls of a periodic pattern inwards or outwards, as a sloped sidewall does."""
 
+from functools import lru_cache
+
 import numpy as np
 import shapely
 from shapely import Geometry
 
 from metafarm.common.arrays import Pair, Real
-from metafarm.scene.outlines import tiled
+from metafarm.scene.outlines import is_inside, tiled
 from metafarm.scene.regions import Region, merge, polygons_of
 
 MITRE_LIMIT = 5.0  # a sharp corner moves at most this many times as far as its walls
@@ -38,12 +40,19 @@ def _shrunk(outline: Geometry, distance: float, period: Pair) -> Geometry:
         return outline
     cell = shapely.box(-period[0] / 2, -period[1] / 2, period[0] / 2, period[1] / 2)
     reach = MITRE_LIMIT * max(-distance, 0)
-    parts = shapely.get_parts(tiled(outline, period, reach).simplify(1e-9 * min(period)))
+    parts = _pieces(outline, period, alone=is_inside(outline, period, reach))
     near = shapely.MultiPolygon(list(parts[shapely.dwithin(parts, cell, reach)]))
     moved = _with_edges_moved(near, distance)
     if moved is None:
         moved = near.buffer(-distance, join_style="mitre", mitre_limit=MITRE_LIMIT)
     return polygons_of(moved.intersection(cell))
+
+
+@lru_cache(maxsize=8)  # every slice of a staircase starts from the same pieces
+def _pieces(outline: Geometry, period: Pair, *, alone: bool) -> np.ndarray:
+    """The pattern's connected pieces, in the cell `alone` or else in its neighbours too."""
+    pattern = outline if alone else tiled(outline, period, np.inf)
+    return shapely.get_parts(pattern.simplify(1e-9 * min(period)))
 
 
 def _with_edges_moved(outline: Geometry, distance: float) -> Geometry | None:

@@ -14,9 +14,14 @@ def edges(outline: shapely.Geometry) -> Real:
     return np.hstack([points[:-1], points[1:]])[ring[:-1] == ring[1:]]
 
 
+def is_inside(outline: shapely.Geometry, period: Pair, margin: float = 0.0) -> bool:
+    """Whether the outline stays more than `margin` away from the cell's edges."""
+    return bool((np.abs(outline.bounds) + margin < np.tile(period, 2) * (0.5 - 1e-9)).all())
+
+
 def tiled(outline: shapely.Geometry, period: Pair, margin: float = 0.0) -> shapely.Geometry:
-    """The periodic pattern round the cell, with no seams. It reaches `margin` beyond, at least."""
-    if (np.abs(outline.bounds) + margin < np.tile(period, 2) * (0.5 - 1e-9)).all():
+    """The periodic pattern, without seams, over the cell and at least `margin` round it."""
+    if is_inside(outline, period, margin):
         return outline
     shifts = [(i * period[0], j * period[1]) for i in (-1, 0, 1) for j in (-1, 0, 1)]
     copies = [moved(outline, np.eye(2), shift) for shift in shifts]
@@ -32,6 +37,7 @@ def _walls(outline: shapely.Geometry, period: Pair) -> Real:
 
 
 def is_strip(outline: shapely.Geometry, axis: int, period: Pair) -> bool:
+    """Whether the outline is the same all along x (axis 0) or y (axis 1)."""
     if outline.is_empty:
         return True
     # Strips are rectangles that each span the cell.
@@ -42,7 +48,10 @@ def is_strip(outline: shapely.Geometry, axis: int, period: Pair) -> bool:
 
 
 def width(outline: shapely.Geometry, period: Pair) -> float:
-    """Twice area over perimeter, which is a strip's width, of the material or of its gaps."""
+    """The typical width of the material, or of its gaps if they are the smaller area.
+
+    It is twice the area over the perimeter, which for a strip is exactly its width.
+    """
     perimeter = np.hypot(*_walls(outline, period).T).sum()
     if perimeter == 0:
         return np.inf

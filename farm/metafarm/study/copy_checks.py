@@ -11,6 +11,7 @@ import numpy as np
 
 from metafarm.common.arrays import Flags, Real
 from metafarm.common.errors import StudyError
+from metafarm.study.dimensions import LATERAL, expressions
 from metafarm.study.expressions import Evaluator
 from metafarm.study.study import Study
 from metafarm.study.symmetric_copies import Twin
@@ -25,10 +26,10 @@ def holds_at(study: Study, twin: Twin, points: Real) -> Flags:
     Comparing outlines takes milliseconds. So among points that are drawn by the same smooth
     formulas, only the extreme ones are compared, and all of them only if one of those fails.
     """
-    holds, smooth = np.ones(len(points), bool), not _sizes_branch(study)
+    holds, smooth = np.ones(len(points), bool), not _has_branches(study)
     groups = defaultdict(list)
     pairs = zip(points, twin.apply(study, points), strict=True)
-    conditions = [str(s["when"]) for s in _shapes(study) if "when" in s]
+    conditions = expressions(study, "condition")
     for row, pair in enumerate(pairs):
         groups[tuple(_met(study, conditions, point) for point in pair)].append(row)
     for rows in groups.values():
@@ -37,17 +38,14 @@ def holds_at(study: Study, twin: Twin, points: Real) -> Flags:
     return holds
 
 
-def _shapes(study: Study) -> list[dict[str, object]]:
-    return [shape for layer in study.spec.cell.layers for shape in layer.shapes]
-
-
-def _sizes_branch(study: Study) -> bool:
-    cell, others = study.spec.cell, ("when", "material", "file")
-    sizes = [value for shape in _shapes(study) for k, value in shape.items() if k not in others]
-    return bool(_BRANCHES.search(str([cell.period, [x.thickness for x in cell.layers], sizes])))
+def _has_branches(study: Study) -> bool:
+    """Whether any size, angle or index follows different formulas in different places."""
+    texts = expressions(study, *LATERAL, "thickness", "angle", "index")
+    return bool(_BRANCHES.search(" ".join(texts)))
 
 
 def _met(study: Study, conditions: list[str], point: Real) -> tuple[bool, ...] | None:
+    """Which of the shapes' `when` conditions hold at a point."""
     if not conditions:
         return ()
     evaluate = Evaluator(next(study.space.sites(point)))

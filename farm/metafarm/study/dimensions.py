@@ -18,19 +18,21 @@ from metafarm.study.sampling import sample
 from metafarm.study.study import Study
 
 Dimension = Literal["length", "angle", "number"]
-# What an expression of the cell stands for. Periods, sizes and positions lie in the cell's plane.
-Role = Literal["period", "size", "position", "thickness", "angle", "condition"]
+# What an expression stands for. Periods, sizes and positions lie in the cell's plane, and an index
+# is any of a material's optical constants.
+Role = Literal["period", "size", "position", "thickness", "angle", "index", "condition"]
 LATERAL: tuple[Role, ...] = ("period", "size", "position")
 
 _ROLES: dict[str, Role] = {"center": "position", "angle": "angle", "when": "condition"}
 _KEEP_DIMENSION = {"abs", "min", "max", "hypot", "floor", "ceil"}
 _OF_ANGLES = {"sin", "cos", "tan", "radians", "degrees"}
 _USUAL_FACTORS = (0.25, 0.5, 1, 2, 4)  # as in `2 * radius`
-LARGEST_FACTOR, LARGEST_FRACTION = 10, 1.5
+LARGEST_FACTOR = 10  # a larger constant in a product is taken to be the length
+LARGEST_FRACTION = 1.5  # a parameter that stays below this might be a fill factor
 
 
-def rewritten_cell(study: Study, rewrite: Callable[[str, Role], Any]) -> dict[str, Any]:
-    """The study's `cell`, with `rewrite(text, role)` in place of each number or expression."""
+def rewritten(study: Study, rewrite: Callable[[str, Role], Any]) -> dict[str, Any]:
+    """The study's cell, light and materials, with `rewrite(text, role)` for each expression."""
 
     def visit(value: Any, role: Role) -> Any:
         if isinstance(value, list | tuple):
@@ -44,18 +46,30 @@ def rewritten_cell(study: Study, rewrite: Callable[[str, Role], Any]) -> dict[st
             }
         return rewrite(str(value).strip(), role)
 
-    cell = study.spec.cell.model_dump()
+    def visit_keys(part: dict[str, Any], role: Role, *keys: str) -> None:
+        part |= {key: visit(part[key], role) for key in keys if isinstance(part[key], str)}
+
+    sections = study.spec.model_dump(include={"cell", "light", "materials"})
+    cell = sections["cell"]
     cell["period"] = visit(cell["period"], "period")
     for layer in cell["layers"]:
-        layer["thickness"] = visit(layer["thickness"], "thickness")
+        visit_keys(layer, "thickness", "thickness")
+        visit_keys(layer, "angle", "sidewall")
         layer["shapes"] = visit(layer["shapes"], "size")
-    return cell
+    if cell["substrate"]:
+        visit_keys(cell["substrate"], "thickness", "thickness")
+    visit_keys(sections["light"], "angle", "angle", "azimuth")
+    for material in sections["materials"].values():
+        visit_keys(material, "angle", "angle")
+        for axis in material["principal"] or [material]:
+            visit_keys(axis, "index", "n", "k", "permittivity", "loss_tangent")
+    return sections
 
 
 def expressions(study: Study, *roles: Role) -> list[str]:
-    """The cell's expressions that have one of these roles."""
+    """The study's expressions that have one of these roles."""
     found: list[str] = []
-    rewritten_cell(study, lambda text, role: found.append(text) if role in roles else None)
+    rewritten(study, lambda text, role: found.append(text) if role in roles else None)
     return found
 
 
@@ -69,7 +83,8 @@ def dimension_of(study: Study, name: str) -> Dimension:
     """The parameter's stated or inferred dimension. It is refused where the cell leaves it open."""
     if found := _Inference(study).run().get(name):
         return found
-    uses = [t for t in expressions(study, *LATERAL, "thickness", "angle") if name in names_in([t])]
+    everything = expressions(study, *LATERAL, "thickness", "angle", "index")
+    uses = [text for text in everything if name in names_in([text])]
     raise study.refusal(
         f"the cell uses {name} in {', '.join(f'`{text}`' for text in dict.fromkeys(uses))}, which "
         f"does not show whether it is a length, an angle or a plain number. Say so in the study "
@@ -78,6 +93,8 @@ def dimension_of(study: Study, name: str) -> Dimension:
 
 
 class _Inference:
+    """Carries the known dimension of each key down its expression, to the parameters in it."""
+
     def __init__(self, study: Study) -> None:
         self.parameters = study.spec.parameters
         lengths, angles = expressions(study, *LATERAL, "thickness"), expressions(study, "angle")
@@ -103,7 +120,7 @@ class _Inference:
                         evidence[name].add(dimension)
             self.known |= {n: d.pop() if len(d) == 1 else None for n, d in evidence.items()}
             depth = 1 if evidence else depth + 1
-        # A parameter that only chooses between shapes or formulas is a plain number.
+        # A parameter that only sets a material, or chooses between formulas, is a plain number.
         drawn = {name for node, _ in self.slots for name in _quantities(node)}
         for name in self.parameters.keys() - drawn:
             self.known.setdefault(name, "number")

@@ -1,4 +1,4 @@
-"""Looks a study's materials up over its band."""
+"""Reads a material's permittivity from the refractiveindex.info library, a file or a constant."""
 
 import re
 import tempfile
@@ -19,6 +19,7 @@ COLUMNS = {"tabulated n": 2, "tabulated k": 2, "tabulated nk": 3}  # in a page's
 
 
 def permittivity(spec: MaterialSpec, wavelengths: Real, unit: Unit, folder: Path) -> Complex:
+    """Return ε at each wavelength, for an isotropic material with no expressions left in it."""
     if spec.library is not None:
         return _from_library(spec.library, wavelengths, unit)
     if spec.file is not None and spec.file.lower().endswith((".yml", ".yaml")):
@@ -26,9 +27,9 @@ def permittivity(spec: MaterialSpec, wavelengths: Real, unit: Unit, folder: Path
     if spec.file is not None:
         return read_permittivity(folder / spec.file, spec.unit, wavelengths, unit)
     if spec.permittivity is not None:
-        eps = complex(spec.permittivity, abs(spec.permittivity) * (spec.loss_tangent or 0))
+        eps = complex(real := float(spec.permittivity), abs(real) * float(spec.loss_tangent or 0))
     else:
-        eps = complex(spec.n or 0, spec.k or 0) ** 2
+        eps = complex(float(spec.n or 0), float(spec.k or 0)) ** 2
     return np.full(len(wavelengths), eps)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from metafarm.common.arrays import Real
 from metafarm.common.errors import StudyError
 from metafarm.response import Response
-from metafarm.scene.cell import Light, Order, Polarization
+from metafarm.scene.light import Light, Order, Polarization
 from metafarm.study.messages import suggestion
+from metafarm.study.spec import CellSpec
 
 POWERS = ("transmittance", "reflectance", "absorptance")
 AMPLITUDE_OF = {"transmittance": "t", "reflectance": "r"}
@@ -20,6 +21,8 @@ AXES: tuple[Polarization, ...] = ("x", "y")
 
 @dataclass(frozen=True)
 class Output:
+    """One result column, such as `transmittance_x`, `t_yx_re` or `reflectance_x_p1_0`."""
+
     quantity: str  # one of POWERS, or t, r or field
     source: Polarization  # the incident polarisation
     component: Polarization | None = None  # of an amplitude
@@ -47,14 +50,16 @@ class Output:
             values = getattr(result, self.quantity)
         return values.astype(np.float32).ravel()
 
-    def origin(self, matrix: Real) -> tuple[Output, float]:
-        """The column, and its sign, that gives this one once `matrix` transforms the cell.
+    def origin(self, matrix: Real, polarizations: Real) -> tuple[Output, float]:
+        """Return the original's column, and its sign, that gives this column of a symmetric copy.
 
-        `matrix` is a mirror or a quarter turn, so Jones matrices map as M t Mᵀ.
+        Args:
+            matrix: The mirror or quarter turn that makes the copy. It acts on the orders.
+            polarizations: The signed permutation P that takes each Jones matrix t to P t Pᵀ.
         """
 
         def before(axis: Polarization) -> tuple[Polarization, float]:
-            row = matrix[AXES.index(axis)]
+            row = polarizations[AXES.index(axis)]
             return AXES[abs(row).argmax()], float(row.sum())
 
         source, sign = before(self.source)
@@ -66,12 +71,12 @@ class Output:
 
 
 def select_outputs(
-    light: Light, wanted: tuple[str, ...] | None, *, macrocell: bool
+    light: Light, wanted: tuple[str, ...] | None, cell: CellSpec
 ) -> dict[str, Output]:
     """All outputs that apply, or those in `wanted`, where `t` stands for every `t_…` column."""
     sources = light.polarizations
     outputs = [Output(power, source) for source in sources for power in POWERS]
-    amplitudes = ("t", "r", "field") if macrocell else ("t", "r")
+    amplitudes = ["t", "r", "field"] if cell.array else [] if cell.substrate else ["t", "r"]
     parts: tuple[Literal["re", "im"], ...] = ("re", "im")
     outputs += [Output(*names) for names in product(amplitudes, sources, AXES, parts)]
     outputs += [Output(p, s, order=o) for p, s, o in product(POWERS[:2], sources, light.orders)]
@@ -81,6 +86,11 @@ def select_outputs(
         family = (
             [name] if name in everything else [n for n in everything if n.startswith(f"{name}_")]
         )
+        if not family and cell.substrate and name.partition("_")[0] in AMPLITUDE_OF.values():
+            raise StudyError(
+                f"outputs[{at}]: light loses its phase in a thick substrate, so there is no "
+                f"amplitude {name!r}. Use {', '.join(POWERS)}, or remove cell.substrate."
+            )
         if not family:
             stems = dict.fromkeys(re.sub("_(re|im)$", "", column) for column in everything)
             raise StudyError(

@@ -12,7 +12,7 @@ from metafarm.study.dimensions import (
     dimension_of,
     expressions,
     names_in,
-    rewritten_cell,
+    rewritten,
 )
 from metafarm.study.expressions import Evaluator, parse
 from metafarm.study.study import Study
@@ -42,7 +42,7 @@ def scaled_laterally(study: Study, scale: float) -> Study:
                 parameter[key] = np.multiply(parameter[key], scale).tolist()
     scaled = study.varied(
         parameters=parameters,
-        cell=rewritten_cell(study, rewrite),
+        **rewritten(study, rewrite),
         constraints=[rewrite(text, "condition") for text in study.spec.constraints],
     )
     envelope = study.envelope

@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from metafarm.scene.shapes import Shape
-from metafarm.study.spec import Band, StudySpec
+from metafarm.study.spec import PER_AXIS, Band, StudySpec
 
 EXPRESSION = {"type": ["number", "string"]}
 
@@ -21,14 +21,23 @@ def study_schema() -> dict[str, Any]:
         shape["required"] = [*shape.get("required", ()), "type", "material"]
     layer, light = (kinds[name]["properties"] for name in ("LayerSpec", "LightSpec"))
     layer |= {"thickness": EXPRESSION, "shapes": {"type": "array", "items": {"anyOf": shapes}}}
-    kinds["CellSpec"]["properties"]["period"]["prefixItems"] = [EXPRESSION] * 2
+    cell, material = (kinds[name]["properties"] for name in ("CellSpec", "MaterialSpec"))
+    cell["period"] = {"anyOf": [EXPRESSION, _list_of(2, EXPRESSION)]}
+    kinds["SubstrateSpec"]["properties"]["thickness"] = EXPRESSION
+    for name in PER_AXIS:
+        material[name]["anyOf"].append(_list_of(3, EXPRESSION))
     for name in ("wavelengths", "frequencies_ghz"):
         light[name]["anyOf"] += [Band.model_json_schema(), {"type": "number"}]
     light["polarizations"] = {"anyOf": [light["polarizations"], {"enum": ["x", "y", "both"]}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
 
 
+def _list_of(count: int, item: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "array", "items": item, "minItems": count, "maxItems": count}
+
+
 def _as_expressions(part: Any) -> Any:
+    """A part of a schema, changed so that an expression may stand wherever a number may."""
     if isinstance(part, list):
         return [*map(_as_expressions, part)]
     if not isinstance(part, dict):

@@ -78,6 +78,11 @@ class Space:
                 n: values[at.start + site % (at.stop - at.start)] for n, at in self.slices.items()
             }
 
+    def evaluator(self, point: Real) -> Evaluator:
+        """Evaluates what the whole cell shares, which may not use an array parameter."""
+        values = next(self.sites(point))
+        return Evaluator({n: v for n, v in values.items() if not self.parameters[n].shape})
+
     def named(self, point: Real) -> dict[str, Any]:
         """Each parameter's number, or its list of them."""
         return {name: point[at].squeeze().tolist() for name, at in self.slices.items()}

@@ -1,8 +1,9 @@
-"""A study with everything looked up, so that it needs no other file."""
+"""The `Study` class, which turns points into scenes and says what is stored for each."""
 
 import base64
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,8 +12,10 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from metafarm.common.arrays import Flags, Real
-from metafarm.common.errors import InputError
+from metafarm.common.errors import InputError, StudyError
 from metafarm.scene import AIR, PEC, Envelope, Light, Scene
+from metafarm.scene.cell import Feature
+from metafarm.scene.layer import VERTICAL
 from metafarm.scene.regions import Region
 from metafarm.scene.shapes import mask_outline
 from metafarm.solvers.settings import Accuracy, Settings
@@ -20,13 +23,18 @@ from metafarm.study.drawing import Drawing
 from metafarm.study.media import Material
 from metafarm.study.messages import explain
 from metafarm.study.outputs import Output, select_outputs
+from metafarm.study.sampling import sample
 from metafarm.study.space import Space
 from metafarm.study.spec import StudySpec
 from metafarm.study.whole_shapes import paint_whole
 
+TYPICAL_TRIES = 16  # points that are looked at to find a steep angle or a sloped wall
+
 
 @dataclass(frozen=True)
 class Mask:
+    """A table of pixels, in the compact form that is stored with a study."""
+
     shape: tuple[int, int]
     bits: str  # packed, in base 64
     shape_in_ids: bool = False  # release 0.1 left the shape out, and its rows keep their ids
@@ -43,10 +51,12 @@ class Mask:
 
 @dataclass(frozen=True)
 class Study:
-    """Use `load_study` to make one.
+    """A study file with its materials and masks read in. Use `load_study` to make one.
 
     Attributes:
-        sources: A digest of each material's values over the band, before fitting.
+        spec: The file's keys.
+        sources: For each material, a text that changes whenever its values over the band do.
+        envelope: The sizes from which a solver chooses one grid for all of the study's points.
     """
 
     spec: StudySpec
@@ -68,13 +78,58 @@ class Study:
 
     @cached_property
     def light(self) -> Light:
+        """The light that all points share. `scene` gives that of one point.
+
+        An angle or azimuth that depends on the parameters is here at about its largest.
+        """
         light = self.spec.light
         wavelengths = light.wavelengths_in(self.spec.unit)
-        return Light(wavelengths, light.side, light.polarizations, light.angle, light.orders)
+        angle, azimuth = self._largest(light.angle), self._largest(light.azimuth)
+        return Light(wavelengths, light.side, light.polarizations, angle, light.orders, azimuth)
+
+    def _largest(self, value: float | str) -> float:
+        if not isinstance(value, str):
+            return value
+        space, found = self.space, [0.0]
+        inner = space.from_unit(np.random.default_rng(0).random((TYPICAL_TRIES, space.size)))
+        for point in (*space.bounds, *inner):
+            with suppress(StudyError):  # the constraints may rule this point out
+                found.append(space.evaluator(point)(value, "light"))
+        return max(found, key=abs)
+
+    @property
+    def features(self) -> frozenset[Feature]:
+        """All that `Scene.features` may hold at any point."""
+        spec, cell = self.spec, self.spec.cell
+        shapes = (shape for layer in cell.layers for shape in layer.shapes)
+        used = {*(x.material for x in cell.layers), *(shape["material"] for shape in shapes)}
+        found: dict[Feature, bool] = {
+            "azimuth": spec.light.azimuth != 0,
+            "sidewall": any(layer.sidewall != VERTICAL for layer in cell.layers),
+            "anisotropy": any(m.principal for name, m in spec.materials.items() if name in used),
+            "substrate": cell.substrate is not None,
+        }
+        return frozenset(name for name, present in found.items() if present)
+
+    def typical_point(self) -> Real:
+        """A point to estimate costs and to choose a solver by.
+
+        If only some points have oblique light or one of the `features`, it is one of those.
+        """
+
+        def demands(point: Real) -> tuple[int, bool]:
+            scene = self.scene(point)
+            return len(scene.features), bool(scene.light.angle)
+
+        first = sample(self.space, 1)[0]
+        plain = not (self.features or self.spec.light.varies)
+        if plain or demands(first) == (len(self.features), bool(self.light.angle)):
+            return first
+        return max(sample(self.space, TYPICAL_TRIES), key=demands)
 
     @cached_property
     def outputs(self) -> dict[str, Output]:
-        return select_outputs(self.light, self.spec.outputs, macrocell=bool(self.spec.cell.array))
+        return select_outputs(self.light, self.spec.outputs, self.spec.cell)
 
     @property
     def main_output(self) -> str:
@@ -84,6 +139,7 @@ class Study:
         return (preferred or list(self.outputs))[0]
 
     def output_size(self, name: str) -> int:
+        """The number of values that one row has in this column."""
         array = self.spec.cell.array
         sites = math.prod(array.shape) if array and self.outputs[name].quantity == "field" else 1
         return sites * len(self.light.wavelengths)
@@ -154,13 +210,14 @@ class Study:
         return self.varied(outputs=names) if len(names) < len(self.outputs) else self
 
     def refusal(self, reason: str) -> InputError:
+        """The error to raise when a command cannot be used with this study."""
         return InputError(f"This does not suit the study {self.name}: {reason}.")
 
     @cached_property
     def _drawing(self) -> Drawing:
         media = {"air": AIR, "pec": PEC} | {n: m.medium for n, m in self.materials.items()}
         masks = {name: mask_outline(mask.unpack()) for name, mask in self.masks.items()}
-        return Drawing(self.spec.cell, self.space, self.light, media, masks)
+        return Drawing(self.spec, self.space, self.light, media, masks)
 
     def scene(self, point: Real | None = None, **values: Any) -> Scene:
         """The structure at a row of points, or at parameters given by name."""
@@ -174,8 +231,13 @@ class Study:
         return replace(scene, shared_envelope=envelope)
 
     def whole_shapes(self, point: Real) -> list[tuple[Region, ...]]:
-        """Each layer's regions, with the shapes that cross the cell's edge left in one piece."""
-        return [layer.regions for layer in self._drawing.scene(point, paint_whole).layers]
+        """Each layer's regions at its foot, as a layout needs them.
+
+        A shape that crosses the cell's edge is left in one piece, and a hexagonal lattice has only
+        its site at the origin.
+        """
+        scene = self._drawing.scene(point, paint_whole, one_site=True)
+        return [layer.regions for layer in scene.layers]
 
     def settings(self, accuracy: Accuracy = "standard") -> Settings:
         return Settings(accuracy=accuracy, **self.spec.solver.model_dump())

@@ -1,7 +1,8 @@
-"""Changes of parameters that give the same structure, mirrored, turned or shifted.
+"""Finds the changes of parameters that give the same scene, mirrored, turned or shifted.
 
-They are found from the geometry: candidates exchange parameters that have equal ranges, reverse a
-range or go half-way round a cycle, and are kept if the outlines agree at several random points.
+Such a copy, called a twin, needs no simulation of its own. The candidates exchange parameters that
+have equal ranges, reverse a range, or go half-way round a cycle such as an angle's. One is kept if
+the outlines, the media and the light's direction agree at several random points.
 """
 
 import json
@@ -19,11 +20,12 @@ from cachetools import LRUCache, cached
 from metafarm.common.arrays import Flags, Integers, Real
 from metafarm.common.errors import StudyError
 from metafarm.scene import Scene
-from metafarm.scene.symmetry import is_copy
+from metafarm.scene.symmetry import is_copy, polarization_map
 from metafarm.study.sampling import sample
 from metafarm.study.study import Study
 
-MAX_CANDIDATES, PROBES = 200, 8
+MAX_CANDIDATES = 200  # changes of parameters that are tried
+PROBES = 8  # random points at which a symmetry must hold
 # Comparing outlines takes a time that grows with their vertices, and a missed symmetry costs only
 # simulations. So the search ends after so many vertices, and is not begun on an intricate cell.
 SEARCHED_VERTICES, CELL_VERTICES = 400_000, 4000
@@ -35,7 +37,13 @@ SQUARE = [
 
 @dataclass(frozen=True)
 class Move:
-    """Exchanges parameters, and then reverses some and moves some half-way round their cycle."""
+    """A change of parameters. Each attribute has one entry for each parameter.
+
+    Attributes:
+        order: The parameter from which this one takes its value.
+        reverse: Whether the value is then mirrored about the middle of its range.
+        turn: Whether the value is then moved half-way round its range, which is a cycle.
+    """
 
     order: Integers
     reverse: Flags
@@ -45,7 +53,7 @@ class Move:
         return study.space.rounded(self.formula(study, points, np.asarray))
 
     def formula(self, study: Study, points: Any, array: Callable[[Any], Any]) -> Any:
-        """Unrounded, for any kind of array. `array` makes one of that kind from a list."""
+        """Like `apply`, but unrounded and also for tensors, which `array` makes from lists."""
         low, high = study.space.bounds
         constants = (
             low,
@@ -65,21 +73,22 @@ class Twin(Move):
     """The structure at `apply(points)` is the one at `points`, transformed by `matrix`.
 
     Attributes:
+        polarizations: The signed permutation P that takes each Jones matrix t to P t Pᵀ. It is
+            `matrix` as seen along the p and s directions.
         columns: For each of the twin's outputs, the original's output and its sign.
     """
 
     matrix: Real
+    polarizations: Real
     columns: dict[str, tuple[str, float]]
 
     def outputs(self, values: dict[str, Real]) -> dict[str, Real]:
         return {name: sign * values[source] for name, (source, sign) in self.columns.items()}
 
     def holds(self, study: Study, point: Real) -> bool:
-        """Check one point. A `when` can break the symmetry where no probe fell."""
-        try:
-            return is_copy(study.scene(point), study.scene(self.apply(study, point)), self.matrix)
-        except StudyError:
-            return False
+        """Check the symmetry at one point, since a `when` can break it where no probe fell."""
+        one, other = _scene(study, point), _scene(study, self.apply(study, point))
+        return bool(one and other and _is_copy(one, other, self.matrix, self.polarizations))
 
 
 # Complicated outlines take a second to compare, and one command asks several times.
@@ -88,44 +97,42 @@ _remembered = partial(cached, key=lambda study: json.dumps(study.physics()), loc
 
 @_remembered(LRUCache(8))
 def find_twins(study: Study) -> list[Twin]:
+    """Return the study's symmetries for which every output of a copy follows from the original."""
     space = study.space
     if not space.size or study.spec.cell.array or not study.spec.solver.symmetry:
         return []
     first = _scene(study, sample(space, 1)[0])
     if first and _vertices(first) > CELL_VERTICES:
         return []
-    # At an angle, only the mirror in the plane of incidence leaves the light as it was.
-    matrices = [m for m in SQUARE if not study.light.angle or m[0, 0] == 1]
-    usable = [(m, columns) for m in matrices if (columns := _columns(study, m)) is not None]
     twins = []
-    for move, matching in _symmetries(study, [matrix for matrix, _ in usable], trivial=False):
-        at = next(matching, None)
-        if at is not None:
-            twins.append(Twin(move.order, move.reverse, move.turn, *usable[at]))
+    for move, matching in _symmetries(study, partial(_columns, study), trivial=False):
+        for matrix, polarizations in islice(matching, 1):
+            columns = _columns(study, matrix, polarizations)
+            twins.append(Twin(move.order, move.reverse, move.turn, matrix, polarizations, columns))
     return twins
 
 
 def site_symmetries(study: Study) -> list[tuple[Real, Move]]:
-    """Each mirror or turn of a macrocell's site that a change of its parameters can make."""
-    site = study.resized(1, 1)
-    px, py = site.scene(sample(site.space, 1)[0]).period
-    matrices = [
-        m for m in SQUARE if (px == py or m[0, 0]) and (not study.light.angle or m[0, 0] == 1)
-    ]
+    """Each mirror or turn of a macrocell's site that a change of its parameters can make.
+
+    Only those are given that act on the polarisations as they do on the cell.
+    """
     found: dict[int, Move] = {}
-    for move, matching in _symmetries(site, matrices, trivial=True):
-        found = dict.fromkeys(matching, move) | found
-    return [(matrices[at], found[at]) for at in sorted(found)]
+    for move, matching in _symmetries(study.resized(1, 1), np.array_equal, trivial=True):
+        for matrix, _ in matching:
+            found.setdefault(next(at for at, m in enumerate(SQUARE) if m is matrix), move)
+    return [(SQUARE[at], found[at]) for at in sorted(found)]
 
 
 @_remembered(LRUCache(8))
 def find_cycles(study: Study) -> Flags:
-    """The parameters whose two ends give the same structure, as an angle's do."""
+    """Flag the parameters whose two ends give the same scene, as 0° and 180° do for a fin."""
     space = study.space
     cycles = np.zeros(space.size, bool)
     if study.spec.cell.array or not space.size:
         return cycles
-    probes = sample(space, 2, "random", seed=1)
+    # Two probes might both fall on normal light, where the azimuth has a shorter cycle.
+    probes = sample(space, 4 * PROBES if study.spec.light.varies else 2, "random", seed=1)
     for at, parameter in enumerate(space.parameters.values()):
         pairs = (
             [
@@ -134,34 +141,54 @@ def find_cycles(study: Study) -> Flags:
             ]
             for probe in probes
         )
-        same = all(one and other and is_copy(one, other, np.eye(2)) for one, other in pairs)
-        cycles[at] = same and not parameter.values
+        same = (
+            one and other and _is_copy(one, other, SQUARE[0], SQUARE[0]) for one, other in pairs
+        )
+        cycles[at] = not parameter.values and all(same)
     return cycles
 
 
-def _symmetries(
-    study: Study, matrices: list[Real], *, trivial: bool
-) -> Iterator[tuple[Move, Iterator[int]]]:
-    """Each candidate, with the indices of the matrices that it amounts to at every probe."""
-    probes = sample(study.space, PROBES, "random", seed=1)
-    scene = cache(lambda point: _scene(study, np.array(point)))
+def _is_copy(one: Scene, other: Scene, matrix: Real, polarizations: Real) -> bool:
+    """Whether `matrix` turns one scene into the other, with this effect on the polarisations."""
+    found = polarization_map(one.light, other.light, matrix)
+    # P and −P give the same Jones matrices.
+    same = found is not None and abs((found * polarizations).sum()) == 2
+    return same and is_copy(one, other, matrix)
 
+
+def _symmetries(
+    study: Study, usable: Callable[[Real, Real], object], *, trivial: bool
+) -> Iterator[tuple[Move, Iterator[tuple[Real, Real]]]]:
+    """Yield each candidate move, with the transformations that it amounts to at every probe.
+
+    Args:
+        usable: Says whether a matrix, with its effect on the polarisations, is worth checking.
+        trivial: Include the move that changes nothing.
+    """
+    probes = sample(study.space, PROBES, "random", seed=1)
+    if study.spec.light.varies:  # normal light has more symmetries than the rest
+        probes = np.vstack([study.typical_point(), probes])
+    scene = cache(lambda point: _scene(study, np.array(point)))
     searched = 0
 
-    def agree(one: Scene | None, other: Scene | None, matrix: Real) -> bool:
+    def agree(one: Scene | None, other: Scene | None, matrix: Real, polarizations: Real) -> bool:
         nonlocal searched
         if not (one and other) or searched > SEARCHED_VERTICES:
             return False
         searched += _vertices(one)
-        return is_copy(one, other, matrix)
+        return _is_copy(one, other, matrix, polarizations)
 
-    def matching(images: Real) -> Iterator[int]:
-        for at, matrix in enumerate(matrices):
+    def matching(images: Real) -> Iterator[tuple[Real, Real]]:
+        first, image = scene(tuple(probes[0])), scene(tuple(images[0]))
+        for matrix in SQUARE if first and image else ():
+            polarizations = polarization_map(first.light, image.light, matrix)
+            if polarizations is None or not usable(matrix, polarizations):
+                continue
             pairs = (
                 (scene(tuple(a)), scene(tuple(b))) for a, b in zip(probes, images, strict=True)
             )
-            if all(agree(one, other, matrix) for one, other in pairs):
-                yield at
+            if all(agree(one, other, matrix, polarizations) for one, other in pairs):
+                yield matrix, polarizations
 
     for move in islice(_candidates(study, probes[0]), MAX_CANDIDATES):
         if searched > SEARCHED_VERTICES:
@@ -171,10 +198,11 @@ def _symmetries(
             yield move, matching(images)
 
 
-def _columns(study: Study, matrix: Real) -> dict[str, tuple[str, float]] | None:
-    origins = {name: output.origin(matrix) for name, output in study.outputs.items()}
+def _columns(study: Study, matrix: Real, polarizations: Real) -> dict[str, tuple[str, float]]:
+    """Where each output of a copy comes from. It is empty if the study lacks one of those."""
+    origins = {name: o.origin(matrix, polarizations) for name, o in study.outputs.items()}
     columns = {name: (output.name, sign) for name, (output, sign) in origins.items()}
-    return columns if all(source in study.outputs for source, _ in columns.values()) else None
+    return columns if all(source in study.outputs for source, _ in columns.values()) else {}
 
 
 def _candidates(study: Study, point: Real) -> Iterator[Move]:
@@ -184,11 +212,11 @@ def _candidates(study: Study, point: Real) -> Iterator[Move]:
     choices = []
     for at, parameter in enumerate(parameters):
         groups.setdefault((parameter.bounds, parameter.values), []).append(at)
-        # Reversing an angle or a position keeps every area; reversing a size does not.
+        # Reversing a shape's angle or position can be a symmetry; reversing a size cannot.
         reversed_point = Move(same, same == at, same < 0).apply(study, point)
         image = None if parameter.values else _scene(study, reversed_point)
-        keeps_areas = scene and image and np.allclose(_sizes(scene), _sizes(image), 1e-9, 0)
-        reversals = (False, True) if keeps_areas else (False,)
+        alike = scene and image and np.allclose(_invariants(scene), _invariants(image), 1e-9, 0)
+        reversals = (False, True) if alike else (False,)
         choices.append(list(product(reversals, {False, bool(cycles[at])})))
     places = np.concatenate(list(groups.values()))
     shuffles = [list(islice(permutations(group), MAX_CANDIDATES)) for group in groups.values()]
@@ -203,8 +231,16 @@ def _vertices(scene: Scene) -> int:
     return int(shapely.get_num_coordinates([region.outline for region in scene.regions]).sum())
 
 
-def _sizes(scene: Scene) -> list[float]:
-    return [scene.height, *scene.period, *(region.outline.area for region in scene.regions)]
+def _invariants(scene: Scene) -> list[complex]:
+    """Numbers that no mirror in x or y changes."""
+    omega = scene.light.omega[:1]
+    media = (scene.below, scene.above, *(m for layer in scene.layers for m in layer.media))
+    return [
+        *(scene.height, *scene.period, abs(scene.light.angle)),
+        *(region.outline.area for region in scene.regions),
+        *(layer.wall_run for layer in scene.layers),
+        *(np.trace(medium.tensor(omega)[0]) for medium in media),
+    ]
 
 
 def _scene(study: Study, point: Real) -> Scene | None:

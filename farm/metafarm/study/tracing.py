@@ -4,8 +4,9 @@ The geometry function is called once, with symbols that record their arithmetic.
 an ordinary study, so it can be stored and shared with no code in it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from inspect import signature
 from numbers import Real as Number
 from typing import Any
 
@@ -14,7 +15,10 @@ import numpy as np
 from metafarm.common.errors import StudyError
 from metafarm.study.expressions import FUNCTIONS
 from metafarm.study.loading import load_study
+from metafarm.study.spec import Unit
 from metafarm.study.study import Study
+
+Section = Mapping[str, Any] | Callable[..., Mapping[str, Any]]
 
 _OPERATORS = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"},
@@ -80,16 +84,56 @@ def _plain(value: Any) -> Any:
 
 
 def define_study(
-    cell: Callable[..., Mapping[str, Any]],
+    cell: Section,
     parameters: Mapping[str, Any],
     constraints: Callable[..., Any] | None = None,
-    **keys: Any,
+    *,
+    unit: Unit,
+    light: Section,
+    materials: Section | None = None,
+    name: str | None = None,
+    description: str = "",
+    outputs: Sequence[str] | None = None,
+    solver: Mapping[str, Any] | None = None,
 ) -> Study:
-    """`cell` takes the parameters by name, and returns what a study file has under `cell`.
+    """Write a study in Python, with functions in place of a study file's expressions.
 
-    `constraints` likewise returns a list of conditions. `keys` are the file's other keys.
+    Each function is called once, with those parameters that it names as arguments. It may use
+    arithmetic and NumPy's functions on them.
+
+    Args:
+        cell: A function that returns what a study file has under `cell`.
+        parameters: Each parameter's range or values, as in a study file.
+        constraints: A function that returns a list of conditions, which every point must meet.
+        unit: The unit of every length and wavelength: nm, um or mm.
+        light: What a study file has under `light`, or a function that returns it.
+        materials: What a study file has under `materials`, or a function that returns it.
+        name: The study's name. By default it is that of the function `cell`.
+        description: Free text.
+        outputs: The columns to keep. By default all are kept.
+        solver: What a study file has under `solver`.
+
+    Returns:
+        An ordinary study, which can be stored and shared with no code in it.
     """
-    symbols = {name: Symbol(name) for name in parameters}
-    rules = constraints(**symbols) if constraints else []
-    given = {"parameters": parameters, "cell": cell(**symbols), "constraints": rules}
-    return load_study(_plain({"name": getattr(cell, "__name__", "study")} | keys | given))
+
+    def traced(section: Any) -> Any:
+        if not callable(section):
+            return section
+        wanted = signature(section).parameters
+        takes_all = any(argument.kind is argument.VAR_KEYWORD for argument in wanted.values())
+        return section(**{key: Symbol(key) for key in parameters if takes_all or key in wanted})
+
+    keys = {
+        "name": name or getattr(cell, "__name__", "study"),
+        "description": description,
+        "unit": unit,
+        "parameters": parameters,
+        "materials": traced(materials),
+        "cell": traced(cell),
+        "light": traced(light),
+        "constraints": traced(constraints),
+        "outputs": outputs,
+        "solver": solver,
+    }
+    return load_study(_plain({key: value for key, value in keys.items() if value is not None}))
