@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INPUTS := pyproject.toml constraints.txt .python-version
 
-.PHONY: install demo test lint browser pins
+.PHONY: install demo test lint browser docs pins
 
 # Where MEEP cannot be installed, this says why and goes on.
 install: .venv/installed
@@ -36,6 +36,10 @@ browser:
 test: lint browser
 	$(BIN)/metafarm setup meep
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# Writes the API reference from the docstrings.
+docs: .venv/installed
+	$(BIN)/python scripts/api_reference.py
 
 # Pins every library at its latest release.
 pins:

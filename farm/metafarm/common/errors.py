@@ -2,7 +2,7 @@
 
 
 class MetafarmError(Exception):
-    """Its message names the cause and the remedy."""
+    """The base of metafarm's errors. The message names the cause and the remedy."""
 
 
 class StudyError(MetafarmError):
@@ -34,8 +34,8 @@ class FieldsDiverged(SolverError):
 
 
 class LicenceBusy(MetafarmError):
-    """No licence could be had just now. The job waits and is tried again, at no cost to it."""
+    """Every licence is in use. The job waits, and this does not count as a failed attempt."""
 
 
 class SolverCrash(SolverError):
-    """The solver's process died, which a second attempt may not repeat."""
+    """The solver's process died. The job is tried again, as a crash may not repeat."""

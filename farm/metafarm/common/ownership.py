@@ -19,7 +19,7 @@ Read = Callable[[str], bytes]
 
 _HASH = "[0-9a-f]{16}"
 LEASE = re.compile(r"_lease-[0-9a-f]{32}-\d+-[0-9a-f]{32}")
-# Nobody chooses these names by accident.
+# Files with these names are always taken to be ours, as no user would choose such a name.
 _GENERATED_NAME = re.compile(
     rf"part-\d+-{_HASH}\.parquet|(weights|_checkpoint)-{_HASH}\.safetensors"
     rf"|_full-wave-{_HASH}\.npy|\.doctor-[0-9a-f]{{32}}|{LEASE.pattern}"
@@ -61,7 +61,7 @@ def is_own(name: str, read: Read) -> bool:
 
 
 def partial_name(name: str, process: int) -> str:
-    """The name that a file has while it is being written. Parquet readers pass over it."""
+    """Return the name that a file has while it is being written, which Parquet readers skip."""
     return f".{name}.{process}.tmp"
 
 
@@ -100,12 +100,12 @@ def _is_picture(data: bytes, read: Read) -> bool:
 
 
 def _is_unsigned_picture(data: bytes, _: Read) -> bool:
-    """Release 0.1 did not sign its pictures, but drew them all at one unusual resolution."""
+    """Recognise a picture of release 0.1, which has no signature, by its unusual resolution."""
     return b"Software\0Matplotlib" in data[:256] and _RELEASED_PNG in data[:256]
 
 
 def _is_table(data: bytes, read: Read) -> bool:
-    """Other programs' Parquet files are compressed otherwise, or have dictionaries."""
+    """Recognise our Parquet files by their compression, and by their lack of dictionaries."""
     try:
         column = pq.read_metadata(pa.BufferReader(data)).row_group(0).column(0)
     except pa.ArrowException, OSError, IndexError:

@@ -33,7 +33,7 @@ class Bar:
         self._state = (title, done, total, detail)
 
     def text(self, width: int | None = None) -> str:
-        """The line as it stands. With a `width` in characters, it has a graphic bar too."""
+        """Return the line's text. Given a `width` in characters, it includes a graphic bar."""
         title, done, total, detail = self._state
         layout = "{desc}"
         if total:
@@ -56,7 +56,7 @@ class Bar:
 
 
 class _Line(tqdm):
-    """tqdm keeps the line in place, and lifts it while other text is written."""
+    """A tqdm bar that shows our own text, and makes way while other text is written."""
 
     monitor_interval = 0
 
@@ -100,13 +100,13 @@ def progress_bar(title: str | None = None) -> Iterator[Bar]:
 
 @contextmanager
 def above_the_bar() -> Iterator[None]:
-    """Lets the block write to the terminal without garbling the line."""
+    """Let the block write to the terminal without garbling the progress line."""
     with _Line.external_write_mode(sys.stderr):
         yield
 
 
 def duration(seconds: float) -> str:
-    """A time in the unit that suits it, such as `3.5 min`."""
+    """Write a time in the unit that suits it, such as `3.5 min`."""
     for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"
@@ -114,7 +114,7 @@ def duration(seconds: float) -> str:
 
 
 def _screen() -> TextIO | None:
-    """A stream on which a line can be redrawn. A notebook would colour stderr as an error."""
+    """Choose the stream to draw on. A notebook gets stdout, as it colours stderr red."""
     if type(sys.stdout).__module__.startswith("ipykernel"):
         return sys.stdout
     return sys.stderr if sys.stderr and sys.stderr.isatty() else None

@@ -1,6 +1,7 @@
 """Ends processes, and removes their folder, when this process ends, even by `kill -9`.
 
-This file runs as a small child that waits for its input to close. It imports no other of ours.
+This file also runs as a small child process, which waits for its parent's end of a pipe to close.
+It imports nothing else from metafarm, so that it starts quickly.
 """
 
 import shutil
@@ -19,7 +20,7 @@ LOOK_SECONDS, REMOVALS = 1.0, 10
 
 
 def running(processes: Iterable[psutil.Process], program: str) -> set[psutil.Process]:
-    """Those whose command line names a file that starts with `program`."""
+    """Select the processes whose command line names a file that starts with `program`."""
     found = set()
     for process in processes:
         with suppress(psutil.Error):
@@ -29,7 +30,7 @@ def running(processes: Iterable[psutil.Process], program: str) -> set[psutil.Pro
 
 
 def family(roots: Collection[psutil.Process], program: str) -> set[psutil.Process]:
-    """`roots`, and those of their descendants that run `program`."""
+    """Return the `roots`, and those of their descendants that run `program`."""
     if not roots:
         return set()
     children = defaultdict(list)
@@ -43,7 +44,7 @@ def family(roots: Collection[psutil.Process], program: str) -> set[psutil.Proces
 
 
 class Reaper:
-    """Watches `roots`, and those of their descendants that run `program`: by default, all.
+    """Ends the `roots` and their descendants, or only the descendants that run `program`.
 
     With `is_home`, it also ends the processes that were started with `folder` as their `HOME`. That
     covers those whose parent is killed before it can name them.
@@ -52,7 +53,7 @@ class Reaper:
     def __init__(
         self, roots: Iterable[psutil.Process], folder: str, program: str = "", is_home: bool = False
     ) -> None:
-        # In a session of its own, it outlives a signal to this process's group.
+        # The child has its own session, so that it survives a signal to our process group.
         self._child = subprocess.Popen(
             [sys.executable, "-P", __file__, folder, program, "home" * is_home],
             stdin=subprocess.PIPE,
@@ -61,13 +62,13 @@ class Reaper:
         self.watch(roots)
 
     def watch(self, roots: Iterable[psutil.Process]) -> None:
-        """Add more roots."""
+        """Add more processes to those that will be ended."""
         assert self._child.stdin
         self._child.stdin.write("".join(f"{root.pid}\n" for root in roots).encode())
         self._child.stdin.flush()
 
     def reap(self) -> None:
-        """End them now."""
+        """End the watched processes now, and remove the folder."""
         self._child.communicate()
 
 
@@ -77,7 +78,7 @@ def _watch(folder: str, program: str, is_home: str) -> None:
     def listen() -> None:
         for line in sys.stdin:
             with suppress(psutil.Error):
-                # A `Process` does not mistake a later owner of its id for itself.
+                # psutil's `Process` notices when its id has passed to another process.
                 roots.append(psutil.Process(int(line)))
 
     listening = threading.Thread(target=listen)
@@ -86,7 +87,7 @@ def _watch(folder: str, program: str, is_home: str) -> None:
     # An orphan can no longer be found through its parent, so descendants are noted as they come.
     while listening.is_alive():
         known = {process for process in family(known | {*roots}, program) if process.is_running()}
-        listening.join(LOOK_SECONDS * (5 if is_home else 1))  # those can be found at home too
+        listening.join(LOOK_SECONDS * (5 if is_home else 1))  # HOME also reveals them
     known = family(known | {*roots} | (_at_home_in(folder) if is_home else set()), program)
     for process in known:
         with suppress(psutil.Error):

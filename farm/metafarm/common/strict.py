@@ -1,4 +1,4 @@
-"""The base of everything that is read from a user's file or request."""
+"""The base class of the settings that are read from a user's file or request."""
 
 from pydantic import BaseModel, ConfigDict
 

@@ -167,7 +167,7 @@ def _quoted(path: Path, number: int, line: str, lines: Iterator[Line], layout: L
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    """Split one line that is looked at alone."""
+    """Split one line into cells, without regard to the lines round it."""
     line = " ".join(line.split()) if delimiter == " " else line.rstrip("\n")
     try:
         return _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
@@ -191,13 +191,13 @@ def _has_value(row: list[str], at: int) -> bool:
 
 
 def _is_data(row: list[str], width: int) -> bool:
-    """A title may hold a date or a number, but it is not as wide as the data."""
+    """Say whether a line is a row of data. A title may hold numbers too, but has fewer cells."""
     values = [_is_value(cell) for cell in row if cell]
     return any(values) and (2 * len(row) > width or all(values))
 
 
 def _delimiter(lines: list[str]) -> str:
-    """The separator that best cuts lines into numbers. A comma may also be a decimal mark."""
+    """Find the separator that best cuts lines into numbers. A comma may be a decimal mark."""
 
     def merit(delimiter: str) -> tuple[bool, bool, bool, float]:
         rows = [[_is_value(c) for c in _cells(line, delimiter) if c] for line in lines]

@@ -17,8 +17,8 @@ from metafarm.common.table_layout import Row, find_layout, parse_number, split_r
 from metafarm.common.text import read_lines
 from metafarm.common.units import GIGAHERTZ, KNOWN, unit_named
 
-MAX_BYTES = 32 << 20  # of a table that is held whole, which takes up to 40 times its size
-HEAD_LINES, HEAD_CHARACTERS = 1000, 1 << 20  # in which the header is looked for
+MAX_BYTES = 32 << 20  # the largest table that is read whole; it takes up to 40 times that
+HEAD_LINES, HEAD_CHARACTERS = 1000, 1 << 20  # the header must lie within these
 PART_CELLS = 100_000
 _SUMMARIES = {"total", "sum", "average", "mean"}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -53,14 +53,14 @@ class Table:
         return column.at if (column := self.column(*names)) else None
 
     def unit(self, column: int) -> str | None:
-        """The unit in a title such as `length (nm)`."""
+        """Return the unit in a title such as `length (nm)`."""
         return split_title(self.header[column])[1] if self.header else None
 
     def texts(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for _, row in self.rows]
 
     def numbers(self, columns: Sequence[int]) -> Real:
-        """The given columns as [row, column]. Anything but a finite, real number is refused."""
+        """Read columns as [row, column]. Anything but a finite, real number is refused."""
         values = self.values(columns)
         for row, column in np.argwhere(values.imag)[:1]:
             line, cells = self.rows[row]
@@ -71,7 +71,7 @@ class Table:
         return values.real
 
     def values(self, columns: Sequence[int]) -> Complex:
-        """As `numbers`, but the result is complex if a cell such as `0.3+0.1i` is."""
+        """Read columns as `numbers` does, but also take complex cells such as `0.3+0.1i`."""
         width = self.width
         for line, row in (pair for pair in self.rows if len(pair[1]) > width):
             raise InputError(
@@ -89,7 +89,7 @@ class Table:
         return np.array([*map(self._number, places, cells, strict=True)]).reshape(shape)
 
     def _check_marks(self, cells: list[str], width: int) -> None:
-        """A comma is a decimal mark only if some number could not be a group of thousands."""
+        """Refuse commas that could be either decimal marks or separators of thousands."""
         marked = [text for _, row in self.rows for text in row if "," in text]
         if not (commas := [text for text in marked if parse_number(text) is not None]):
             return

@@ -1,4 +1,4 @@
-"""Work beside the calling thread."""
+"""Runs work in a background thread."""
 
 import threading
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 
 
 def in_background(function: Callable[[], Any]) -> Future[Any]:
-    """A pool's thread would keep an interrupted program alive."""
+    """Run a function in a daemon thread, which unlike a pool's does not delay a Ctrl-C."""
     future: Future[Any] = Future()
 
     def run() -> None:

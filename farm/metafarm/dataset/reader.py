@@ -45,9 +45,15 @@ class UnknownSnapshot(DatasetError):
 
 
 def open_dataset(location: Location, snapshot: str | None = None) -> Dataset:
-    """Open a folder, s3://bucket/prefix or http://HOST:PORT/api/datasets/NAME.
+    """Open a dataset for reading.
 
-    With a `snapshot`, which a URL may give as `?snapshot=ID`, later shards are left out.
+    Args:
+        location: A folder, s3://bucket/prefix, or http://HOST:PORT/api/datasets/NAME.
+        snapshot: An earlier value of `Dataset.snapshot`. The rows that were added since are left
+            out. A URL may give it as `?snapshot=ID`.
+
+    Returns:
+        The dataset. Its rows are read when they are asked for.
     """
     if is_url(location):
         served = Served.from_url(str(location))
@@ -56,7 +62,7 @@ def open_dataset(location: Location, snapshot: str | None = None) -> Dataset:
 
 
 def snapshots(shards: Sequence[str]) -> list[str]:
-    """The id of each state that a dataset has been in: with no shard, with its first, and so on."""
+    """List the id of each state that a dataset has been in: with no shard, one shard, and so on."""
     names = hashlib.sha256()
     ids = [names.hexdigest()[:16]]
     for at, name in enumerate(shards):
@@ -102,7 +108,7 @@ def require_own_rows(header: Header, file: pq.ParquetFile, shard: object) -> Non
 
 
 class Dataset:
-    """The shards that existed when it was opened. A run that is going may add more."""
+    """The rows that a dataset had when it was opened. Open it again to see later ones."""
 
     def __init__(self, folder: Folder, snapshot: str | None = None) -> None:
         names = folder.names()
@@ -124,18 +130,22 @@ class Dataset:
 
     @property
     def study(self) -> Study:
+        """The study that describes the structures, the light and the columns."""
         return self.header.study
 
     @property
     def wavelengths(self) -> Real:
+        """The vacuum wavelengths of every spectrum, in the study's unit."""
         return np.array(self.metadata["wavelengths"])
 
     @property
     def snapshot(self) -> str:
-        """Names this exact set of shards."""
+        """An id for exactly this set of rows, which `open_dataset` takes."""
         return snapshots(self.shards)[-1]
 
     def read_shard(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """Read one file, after checking its hash and that its rows belong to this dataset."""
+
         def checked(data: bytes) -> bytes:
             if not name.endswith(f"-{digest(data)}.parquet"):
                 raise corrupt(self.folder / name)
@@ -153,10 +163,19 @@ class Dataset:
         return file.read(columns)
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """One shard at a time, so that memory does not grow with the dataset."""
+        """Yield the rows as Arrow tables, one file at a time, so that memory stays small.
+
+        Args:
+            columns: The names of the columns to read. By default, all of them.
+        """
         return (self.read_shard(name, columns) for name in self.shards)
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Read every row into one Arrow table.
+
+        Args:
+            columns: The names of the columns to read. By default, all of them.
+        """
         empty = self.header.table([])
         for name in set(columns or ()) - set(empty.column_names):
             raise DatasetError(f"{self.folder} has no column {name}; it has {empty.column_names}.")
@@ -166,12 +185,13 @@ class Dataset:
             return pa.concat_tables([empty, *(table.cast(empty.schema) for table in tables)])
 
     def skim(self, columns: Sequence[str]) -> pa.Table:
-        """As `table`, but a server sends only these columns, and no shard is downloaded."""
+        """Read some columns as `table` does. From a server, only those are downloaded."""
         if isinstance(self.folder, Served):
             return self.folder.columns(columns, self.snapshot)
         return self.table(columns)
 
     def to_pandas(self) -> pd.DataFrame:
+        """Read every row into a DataFrame, in which each spectrum is an array in one cell."""
         return self.table().to_pandas()
 
     def to_xarray(self) -> xr.Dataset:
@@ -181,20 +201,29 @@ class Dataset:
         return to_xarray(self.header, self.table())
 
     def points(self) -> Real:
+        """Read the parameters as a [row, parameter] array, in the study's order and unit."""
         return points_of(self.study.space, self.skim(["id", *self.study.spec.parameters]))
 
     def array(self, name: str) -> Complex:
-        """A column as [row, value]. A name such as `t_xx` gives complex numbers."""
+        """Read one column as a [row, value] array. For a spectrum, the values are wavelengths.
+
+        Args:
+            name: The column's name. An amplitude such as `t_xx` gives complex numbers.
+        """
         if f"{name}_re" not in self.study.outputs:
             return matrix(self.table([name])[name])
         real, imaginary = self.table([f"{name}_re", f"{name}_im"]).columns
         return matrix(real) + 1j * matrix(imaginary)
 
     def jones(self, kind: str = "t") -> Complex:
-        """`t` or `r` as [row, wavelength, output, input]."""
+        """Read the complex Jones matrices, as [row, wavelength, output, input].
+
+        Args:
+            kind: `t` for transmission, or `r` for reflection.
+        """
         parts = [[self.array(f"{kind}_{out}{source}") for source in "xy"] for out in "xy"]
         return np.moveaxis(np.array(parts), (0, 1), (2, 3))
 
     def failures(self) -> list[dict[str, Any]]:
-        """Every failure that was logged, including those of points that have since been solved."""
+        """List every logged failure, including those of points that have since been solved."""
         return [json.loads(line) for line in self.folder.read_if_present(FAILURES).splitlines()]

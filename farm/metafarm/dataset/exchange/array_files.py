@@ -12,7 +12,7 @@ import numpy as np
 from metafarm.common.errors import InputError
 
 SUFFIXES = (".npz", ".mat", ".h5", ".hdf5")
-MAX_BYTES = 400 << 20  # of a file's arrays, uncompressed
+MAX_BYTES = 400 << 20  # the limit on the uncompressed size of a file's arrays
 LUMERICAL = "Lumerical_dataset"
 _SI = {"lambda": "lambda (m)", "f": "f (Hz)"}
 
@@ -76,7 +76,7 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _unpickled(arrays: Any) -> Iterator[tuple[str, Any]]:
-    """Arrays of Python objects are left out, since loading one could run code."""
+    """Read an .npz file, leaving out arrays of Python objects, since loading one could run code."""
     for name in arrays:
         try:
             yield name, arrays[name]
@@ -94,7 +94,7 @@ def _require_room(path: Path, size: int) -> None:
 
 
 def _from_hdf5(item: Any, *, matlab: bool) -> Any:
-    """MATLAB 7.3 reverses the axes, stores text as numbers, and links to each cell of a list."""
+    """Read an HDF5 item. MATLAB 7.3 reverses axes, stores text as numbers, and links to cells."""
     if isinstance(item, Mapping):
         names = [name for name in item if not name.startswith("#")]
         return {name: _from_hdf5(item[name], matlab=matlab) for name in names}
@@ -139,6 +139,6 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _variables(group: Any) -> list[str]:
-    """The names in one axis's structure array, which holds several if they vary together."""
+    """List the names that Lumerical gives one axis. It has several if they vary together."""
     entries = [own if isinstance(own, Mapping) else vars(own) for own in _as_list(group)]
     return [name for own in entries for name in _as_list(own["variable"])]

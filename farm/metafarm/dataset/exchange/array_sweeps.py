@@ -98,7 +98,7 @@ def _role(places: dict, header: list[str], at: int) -> str | None:
 
 
 def _roles_of(roles: dict[str, str | None], names: Sequence[str], *, typed: bool) -> set[str]:
-    """The parameters, or ROW or WAVELENGTH, that one axis's names stand for."""
+    """Translate one axis's names into parameters, ROW or WAVELENGTH."""
     found = set()
     for name in map(str.strip, names):
         if role := roles.get(name) or (meaning(name)[0] in AXES and WAVELENGTH):
@@ -175,7 +175,7 @@ def _order(
 def _unrolled(
     values: dict[str, Real], wavelengths: Real, spectrum: Complex, order: Order
 ) -> tuple[Real, Real, Complex]:
-    """The points, and the spectrum as [row, sample]. The study's first parameter varies slowest."""
+    """Return the points, and the spectrum as [row, sample]. The first parameter varies slowest."""
     lengths = [len(wavelengths) if isinstance(p, str) else values[p[0]].size for p in order]
     groups = sorted(
         (p for p in order if not isinstance(p, str)), key=lambda p: [*values].index(p[0])
@@ -191,7 +191,7 @@ def _unrolled(
 
 
 def _is_long(values: dict[str, Real], wavelengths: Real) -> bool:
-    """Whether the parameters and the wavelengths are given anew for each value, as by `ndgrid`."""
+    """Say whether every value has its own parameters and wavelength, as `ndgrid` gives them."""
     shapes = {own.shape for own in values.values() if own.size > 1}
     return shapes == {wavelengths.shape}
 
@@ -215,7 +215,7 @@ def _elementwise(
 def _macrocells(
     naming: Naming, name: str, values: dict[str, Real], wavelengths: Real, spectrum: Complex
 ) -> tuple[Real, Real, Complex]:
-    """A macrocell's arrays have our own layout: the row first, and then [wavelength, y, x]."""
+    """Read a macrocell's arrays, which must be laid out as [row, wavelength, y, x]."""
     study, array = naming.study, naming.study.spec.cell.array
     assert array
     parameters, sites = study.spec.parameters, array.shape[::-1]

@@ -23,9 +23,13 @@ from metafarm.dataset.schema import METADATA, matrix
 
 @progress_bar("exporting")
 def export_dataset(dataset: Location, out: str | PathLike[str]) -> None:
-    """Write .csv, .npz or .h5, by the name of `out`. Rows that did not settle are left out.
+    """Write a dataset's converged rows in a format that other programs read.
 
     The dataset is read one shard at a time, so memory does not grow with its size.
+
+    Args:
+        dataset: The dataset's folder or URL.
+        out: The file to write. Its ending chooses the format: .csv, .npz or .h5.
     """
     opened, out = open_dataset(dataset), Path(out)
     write = {".csv": _csv, ".npz": _npz, ".h5": _hdf5, ".hdf5": _hdf5}.get(out.suffix.lower())
@@ -42,7 +46,7 @@ def export_folder(out: Path) -> Folder:
 
 
 def _parts(dataset: Dataset) -> Iterator[dict[str, Any]]:
-    """Each shard's parameters and outputs. A parameter is flat unless it is an array."""
+    """Yield each shard's parameters and outputs as arrays, with the row as their first axis."""
     study = dataset.study
     for table in dataset.tables():
         table = table.filter(np.array(table["status"].to_pylist(), str) == "ok")
@@ -62,7 +66,7 @@ def _axis(dataset: Dataset) -> tuple[str, str, Any]:
 
 
 def _csv(dataset: Dataset, file: BinaryIO) -> None:
-    """One line for each structure and wavelength, which a spreadsheet can filter and plot."""
+    """Write one line for each structure and wavelength, which a spreadsheet can plot."""
     (name, unit, axis), study = _axis(dataset), dataset.study
     if study.spec.cell.array:
         raise InputError("A macrocell's rows do not fit a table. Export .npz or .h5.")
@@ -80,7 +84,7 @@ def _csv(dataset: Dataset, file: BinaryIO) -> None:
 
 
 def _npz(dataset: Dataset, file: BinaryIO) -> None:
-    """An archive holds one array after another, so each is first gathered in a file of its own."""
+    """Write an .npz archive. Its arrays lie end to end, so each is first gathered in a file."""
     (name, unit, axis), rows = _axis(dataset), 0
     with ExitStack() as stack, zipfile.ZipFile(file, "w") as archive:
         spools: dict[str, BinaryIO] = {}

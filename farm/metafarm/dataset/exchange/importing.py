@@ -43,23 +43,28 @@ def import_dataset(
     axes: Sequence[str] | str | None = None,
     at: Mapping[str, Any] | None = None,
 ) -> int:
-    """Add a file's rows to a dataset whose solver is `imported`, and return how many were new.
+    """Add the rows of another program's sweep to a dataset, whose solver is `imported`.
 
     The whole file is checked before any row is written.
 
     Args:
         file: A text table, CST's ASCII export, or an .npz, .mat or .h5 file.
-        study: Gives the geometry. Its wavelengths are replaced by the file's.
+        study: A study file that describes the structures. Its wavelengths are replaced by those
+            of the imported file.
         out: The dataset's folder, which may hold earlier imports.
-        columns: Our name for each of the file's, such as {"T": "transmittance_x"}. It may add a
-            unit, as in "transmittance_x (dB)". An empty name leaves the column out.
-        output: What a wide table holds, if its columns are headed by wavelengths alone.
-        unit: Of the wavelengths or frequencies, if the file does not say.
-        convention: Needed for amplitudes: `physics` is exp(−iωt), and `engineering` exp(+jωt).
-        origin: Where the rows come from. It is stored with the file's name and hash.
-        axes: What varies along each axis of an array of spectra, where their lengths leave that
-            open: `wavelength`, a parameter's name, or `row` for all parameters together.
+        columns: Renames the file's columns to ours, such as `T` to `transmittance_x`. Our name may
+            add a unit, as in `transmittance_x (dB)`, and an empty name leaves the column out.
+        output: The quantity in a wide table whose columns are headed by wavelengths alone.
+        unit: The unit of the file's wavelengths or frequencies, if the file does not give one.
+        convention: The time convention of the file's phases, which complex amplitudes need:
+            `physics` is exp(−iωt), and `engineering` is exp(+jωt).
+        origin: A note on where the rows come from. It is stored with the file's name and hash.
+        axes: What varies along each axis of an array of spectra, such as `width,wavelength`. It is
+            needed only where two axes have the same length. `row` stands for all the parameters.
         at: The values of parameters that the file does not list, in the study's unit.
+
+    Returns:
+        The number of rows that the dataset did not have before.
     """
     home = Path(study).parent if isinstance(study, str | PathLike) else Path()
     path, study = Path(file), load_study(study).varied(outputs=None)
@@ -120,7 +125,7 @@ def _read(
 def _outputs(
     naming: Naming, spectra: dict[str, Complex], convention: Convention | None
 ) -> dict[str, Real]:
-    """The dataset's columns. The spectra are used up, so that no second copy of them is held."""
+    """Turn the sweep's spectra into the dataset's columns, freeing each as it is converted."""
     path, values = naming.path, {n: spectra.pop(n) for n in naming.powers if n in spectra}
     for stem in naming.stems:
         parts = {end: spectra.pop(stem + end) for end in ENDINGS if stem + end in spectra}
@@ -153,7 +158,7 @@ def _outputs(
 
 
 def _relit(path: Path, study: Study, home: Path, wavelengths: Real) -> tuple[Study, Integers]:
-    """The study at the sweep's wavelengths, and where each of those is in the sweep."""
+    """Return the study at the sweep's wavelengths, and each one's position in the sweep."""
     band, unit = np.array(study.light.wavelengths), study.spec.unit
     if wavelengths.min() > 1.001 * band.max() or wavelengths.max() < band.min() / 1.001:
         raise InputError(
@@ -169,7 +174,7 @@ def _relit(path: Path, study: Study, home: Path, wavelengths: Real) -> tuple[Stu
 
 
 def _stored(dataset: Dataset, points: Real, values: dict[str, Real]) -> Flags:
-    """Which points the dataset has already. It is read one shard at a time."""
+    """Find which points the dataset has already, reading it one shard at a time."""
     found = np.zeros(len(points), bool)
     for table in dataset.tables():
         places = find_rows(points, points_of(dataset.study.space, table))

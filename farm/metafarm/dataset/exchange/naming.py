@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Sweep:
-    """What a file holds.
+    """The structures and spectra that an imported file holds.
 
     Attributes:
         points: The structures, as [row, parameter].
@@ -75,7 +75,7 @@ class Naming:
 
     @cached_property
     def stems(self) -> list[str]:
-        """The study's complex amplitudes, such as `t_xx`."""
+        """List the names of the study's complex amplitudes, such as `t_xx`."""
         return [name.removesuffix("_re") for name in self.study.outputs if name.endswith("_re")]
 
     @cached_property
@@ -84,7 +84,7 @@ class Naming:
 
     @cached_property
     def wanted(self) -> list[str]:
-        """Every name under which a spectrum may be given."""
+        """List every name under which a spectrum may be given."""
         return [*self.powers, *(stem + ending for stem in self.stems for ending in ENDINGS)]
 
     def renamed(self, title: str) -> str:

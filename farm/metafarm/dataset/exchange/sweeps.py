@@ -50,7 +50,7 @@ def read_text_sweep(naming: Naming) -> Sweep:
 
 
 def _tables(naming: Naming) -> Iterator[Table]:
-    """The file's parts, with our names and with a column for each constant parameter."""
+    """Yield the file's parts, with our names and with a column for each constant parameter."""
     parameters = naming.study.spec.parameters
     parts: Iterable[tuple[Mapping[str, Any], Table]]
     if is_cst(naming.path):
@@ -95,7 +95,7 @@ class _Numbering:
 
 
 def _from_long(naming: Naming, tables: Iterable[Table]) -> Sweep:
-    """Each row holds one structure at one wavelength. The rows may come in any order."""
+    """Read a table whose rows each hold one structure at one wavelength, in any order."""
     path, study = naming.path, naming.study
     structures, samples, held = _Numbering(), _Numbering(), 0
     pieces: dict[str, list[tuple[Integers, Integers, Complex]]] = {}
@@ -152,7 +152,7 @@ def _assemble(
 
 
 def _from_wide(naming: Naming, tables: Iterable[Table], first: Table, taken: list[int]) -> Sweep:
-    """Each row holds one structure, and each column one quantity at one wavelength."""
+    """Read a table with a row for each structure, and a column for each quantity and wavelength."""
     groups = _wide_columns(naming, first, taken)
     wavelengths = sorted(next(iter(groups.values())))
     for group in groups.values():
@@ -179,7 +179,7 @@ def _from_wide(naming: Naming, tables: Iterable[Table], first: Table, taken: lis
 def _wide_columns(
     naming: Naming, table: Table, taken: list[int]
 ) -> dict[str, dict[float, tuple[int, str | None]]]:
-    """By quantity and wavelength, each column's position and the unit of its values."""
+    """Find each column's position and unit, by its quantity and wavelength."""
     path = naming.path
     matches = {
         at: match
