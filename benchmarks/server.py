@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import median
 from urllib.request import urlopen
 
-import httpx
+import httpx2
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -91,7 +91,7 @@ def compare(title: str, served: Callable[[], object], direct: Callable[[], objec
     )
 
 
-def page(client: httpx.Client, url: str, **more: object) -> int:
+def page(client: httpx2.Client, url: str, **more: object) -> int:
     where = f""""length" > {next(THRESHOLDS)} AND "status" = 'ok'"""
     answer = client.get(f"{url}/rows", params={"where": where, **more}).raise_for_status().json()
     assert len(answer["rows"]) == 100
@@ -117,7 +117,7 @@ def stream(url: str) -> pa.Table:
         return pa.ipc.open_stream(answer).read_all()
 
 
-def shards(client: httpx.Client, url: str) -> pa.Table:
+def shards(client: httpx2.Client, url: str) -> pa.Table:
     def fetch(file: dict[str, str]) -> pa.Table:
         with urlopen(file["url"]) as answer:
             return pq.ParquetFile(pa.BufferReader(answer.read())).read()
@@ -133,7 +133,7 @@ def reader(url: str, cache: Path) -> pa.Table:
     return open_dataset(url).table()
 
 
-def speed(client: httpx.Client, root: Path, cache: Path) -> None:
+def speed(client: httpx2.Client, root: Path, cache: Path) -> None:
     path = root / "full"
     print("| | Served | pyarrow | Speed, served / direct |\n|---|---|---|---|")
     with server(root) as (base, _):
@@ -173,7 +173,7 @@ def speed(client: httpx.Client, root: Path, cache: Path) -> None:
             compare(title, way, lambda: pq.read_table(path), 5)
 
 
-def memory(client: httpx.Client, root: Path, name: str) -> None:
+def memory(client: httpx2.Client, root: Path, name: str) -> None:
     """The peak of a fresh server that pages, sorts, searches, summarises and streams everything."""
     with server(root) as (base, process), ThreadPoolExecutor(1) as pool:
         url, done = f"{base}/{name}", threading.Event()
@@ -204,11 +204,11 @@ def crowd(root: Path) -> None:
     dataset, waits, errors = open_dataset(folder), [], []
 
     def ask(url: str, end: float) -> None:
-        with httpx.Client(timeout=120) as client:
+        with httpx2.Client(timeout=120) as client:
             while time.monotonic() < end:
                 try:
                     waits.append(seconds(lambda: page(client, url)))
-                except (httpx.HTTPError, AssertionError) as error:
+                except (httpx2.HTTPError, AssertionError) as error:
                     errors.append(error)
 
     with server(root) as (base, _), ThreadPoolExecutor(CLIENTS) as pool:
@@ -231,7 +231,7 @@ def main() -> None:
     parser.add_argument("--shard-rows", type=int, default=20_000, help="The writer's largest.")
     given = parser.parse_args()
     count = given.rows // given.shard_rows
-    with tempfile.TemporaryDirectory() as scratch, httpx.Client(timeout=300) as client:
+    with tempfile.TemporaryDirectory() as scratch, httpx2.Client(timeout=300) as client:
         root, cache = Path(scratch, "root"), Path(scratch, "cache")
         os.environ["METAFARM_CACHE"] = str(cache)
         os.environ.pop("METAFARM_TOKEN", None)

@@ -4,6 +4,7 @@ from metafarm.dataset import open_dataset as open_dataset
 from metafarm.dataset.exchange.exporting import export_dataset as export_dataset
 from metafarm.dataset.exchange.importing import import_dataset as import_dataset
 from metafarm.fleet.cluster import connect as connect
+from metafarm.objectives.tables import figure_of_merit as figure_of_merit
 from metafarm.response import circular as circular
 from metafarm.response.resonances import find_resonances as find_resonances
 from metafarm.run.audit import audit as audit

@@ -1,4 +1,4 @@
-import httpx
+import httpx2
 import pandas as pd
 import pytest
 
@@ -43,7 +43,7 @@ def address(root):
 
 @pytest.fixture(scope="session")
 def api(address):
-    with httpx.Client(base_url=f"{address}/api/", timeout=60) as client:
+    with httpx2.Client(base_url=f"{address}/api/", timeout=60) as client:
         yield client
 
 
@@ -55,5 +55,5 @@ def frame(root):
 @pytest.fixture
 def own_api(tmp_path):
     """A server of the test's own folder."""
-    with serving(tmp_path) as url, httpx.Client(base_url=f"{url}/api/", timeout=60) as client:
+    with serving(tmp_path) as url, httpx2.Client(base_url=f"{url}/api/", timeout=60) as client:
         yield client

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import duckdb
-import httpx
+import httpx2
 import mlcroissant
 import numpy as np
 import pandas as pd
@@ -130,9 +130,9 @@ def test_a_folder_may_be_named_like_a_route(own_api, tmp_path, study, name):
 
 def test_a_root_that_is_a_dataset_is_named_after_itself(root):
     with serving(root / "fins") as url:
-        listed = httpx.get(f"{url}/api/datasets").json()["datasets"]
+        listed = httpx2.get(f"{url}/api/datasets").json()["datasets"]
         assert [entry["name"] for entry in listed] == ["fins"]
-        assert httpx.get(f"{url}/api/datasets/fins").json()["num_rows"] == 200
+        assert httpx2.get(f"{url}/api/datasets/fins").json()["num_rows"] == 200
 
 
 def test_a_bucket_is_served_like_a_folder(root, frame, monkeypatch):
@@ -148,7 +148,7 @@ def test_a_bucket_is_served_like_a_folder(root, frame, monkeypatch):
         )
         bucket.create_dir("served")
         pyarrow.fs.copy_files(str(root), "served/lab", destination_filesystem=bucket)
-        with serving("s3://served/lab") as url, httpx.Client(base_url=f"{url}/api/") as api:
+        with serving("s3://served/lab") as url, httpx2.Client(base_url=f"{url}/api/") as api:
             assert len(api.get("datasets").json()["datasets"]) == 3
             page = api.get("datasets/fins/rows", params={"where": "length > 200"}).json()
             assert page["num_rows_total"] == (frame.length > 200).sum()
@@ -162,7 +162,7 @@ def test_a_bucket_is_served_like_a_folder(root, frame, monkeypatch):
 
 
 def test_openapi_lists_the_routes(address):
-    paths = httpx.get(f"{address}/openapi.json").json()["paths"]
+    paths = httpx2.get(f"{address}/openapi.json").json()["paths"]
 
     routes = ("rows", "statistics", "parquet", "croissant", "nearest")
     assert {f"/api/datasets/{{name}}/{route}" for route in routes} <= set(paths)

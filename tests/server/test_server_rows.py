@@ -134,8 +134,9 @@ def test_orderby_sorts_all_shards_and_keeps_ties_in_place(api, frame, monkeypatc
 
 def test_figures_of_merit_are_columns_filters_and_keys(api, frame):
     power, t = np.stack(frame.transmittance_x).astype(float), amplitude(frame, "t_xx")
+    mean = np.trapezoid(power, WAVELENGTHS) / 200
     wanted = {
-        "mean(transmittance_x)": power.mean(axis=1),
+        "mean(transmittance_x)": mean,
         "min(transmittance_x, 550, 600)": power[:, 5:11].min(axis=1),
         "dip(transmittance_x)": WAVELENGTHS[power.argmin(axis=1)],
         "at(transmittance_x, 601)": power[:, 10],
@@ -147,7 +148,7 @@ def test_figures_of_merit_are_columns_filters_and_keys(api, frame):
 
     for name, values in wanted.items():
         np.testing.assert_allclose([entry["row"][name] for entry in found], values, rtol=1e-12)
-    ranked = np.argsort(-power.mean(axis=1))
+    ranked = np.argsort(-mean)
     assert indices(best) == [at for at in ranked if power[at].max() < 0.9][:100]
 
 

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 
-import httpx
+import httpx2
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -68,9 +68,9 @@ def test_a_bad_query_is_refused_with_its_cause(api, name, value, cause):
     [
         ({}, "either `target` or `phases`"),
         ({"target": [1, 2]}, "2 values for 21 wavelengths"),
-        ({"target": [1], "column": "length"}, "not a spectrum"),
+        ({"target": [1], "column": "length"}, "no spectrum 'length'"),
         ({"phases": {"t_xx": 1}}, "go together"),
-        ({"phases": {"t_xx": 1}, "wavelength": 900}, "Nothing is stored at 900"),
+        ({"phases": {"t_xx": 1}, "wavelength": 900}, "no sample at 900"),
         ({"target": [1] * 21, "where": "length > 1) OR (length > 1"}, "cannot read"),
         ({"target": [1] * 21, "k": 10**6}, "k: "),
     ],
@@ -114,7 +114,7 @@ def test_a_busy_port_and_a_missing_root_are_named(root):
 
 
 def test_a_token_guards_every_route(root, monkeypatch):
-    with serving(root, TOKEN) as url, httpx.Client(base_url=url) as client:
+    with serving(root, TOKEN) as url, httpx2.Client(base_url=url) as client:
         dataset = f"{url}/api/datasets/fins"
         for path in ("/", "/docs", "/openapi.json", "/page/main.js", f"{dataset}?token=wröng"):
             refused(client.get(path), 401, "token")
@@ -146,7 +146,7 @@ def test_no_name_or_link_leads_out_of_the_root(root, tmp_path):
     (served / "linked-log" / "_failures.jsonl").symlink_to(outside / "_dataset.json")
     (served / "plain" / "_notes.txt").write_text("private")
 
-    with serving(served) as url, httpx.Client(base_url=f"{url}/api/") as api:
+    with serving(served) as url, httpx2.Client(base_url=f"{url}/api/") as api:
         listed = {d["name"]: "error" in d for d in api.get("datasets").json()["datasets"]}
         assert listed == {"linked-log": False, "linked-shard": True, "plain": False}
         for name in (
@@ -191,7 +191,7 @@ def test_a_stream_that_meets_damage_is_cut_off_not_ended(own_api, root, tmp_path
     shard = tmp_path / "bad" / open_dataset(root / "fins").shards[-1]
     shard.write_bytes(flipped(shard))
 
-    with pytest.raises(httpx.TransportError):
+    with pytest.raises(httpx2.TransportError):
         own_api.get("datasets/bad/rows?format=csv")
 
 
@@ -220,6 +220,6 @@ def test_the_command_serves_on_loopback_without_torch_or_ray(root):
         try:
             url = server.stderr.readline().split()[1]
             assert url.startswith("http://127.0.0.1:")
-            assert httpx.get(f"{url}api/models/fin-model").json()["study"]["name"] == "fins"
+            assert httpx2.get(f"{url}api/models/fin-model").json()["study"]["name"] == "fins"
         finally:
             server.terminate()

@@ -6,7 +6,7 @@ import signal
 import time
 from contextlib import suppress
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -42,7 +42,7 @@ def explore(root, **installed):
     server = start("serve", root, "--port", port, **installed)
     try:
         wait_for(lambda: server.net_connections(), "the server")
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
+        with httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
             files = re.findall(r'(?:src|href)="([^"]+\.(?:js|css))"', client.get("/").text)
             assert files
             assert all(client.get(file).is_success for file in files)

@@ -9,7 +9,7 @@ import metafarm
 from helpers import film_study
 from metafarm import load_study, solve
 from metafarm.common.errors import InputError
-from metafarm.objectives.spectra import Broadband
+from metafarm.objectives.goals import band_figures, objective_for
 from metafarm.objectives.targets import read_target
 
 pytestmark = pytest.mark.usefixtures("no_ray")
@@ -20,10 +20,11 @@ DESIGN_A = {"r1": 50, "r2": 70, "s1": 70, "s2": 90, "h": 200}
 def test_coverage_and_bandwidth_are_those_worked_by_hand():
     spectrum = np.array([1, 1, 0.8, 0.8, 0.95, 1, 1, 0.95, 0.75])
     # Above 0.9 for 50 + 25 nm, and then for 16.7 + 150 + 12.5 nm.
-    found = Broadband(FILM, "transmittance_x").figures(spectrum)
+    found = band_figures(FILM, "transmittance_x", spectrum)
     assert found["bandwidth"] == pytest.approx(179.167, abs=1e-3)
     assert found["coverage"] == pytest.approx(254.167 / 400, abs=1e-5)
-    below = Broadband(FILM, "transmittance_x", minimize=True).figures(spectrum)
+    lowest = objective_for(FILM, "bandwidth", "transmittance_x", minimize=True)
+    below = lowest.figures(np.zeros(2), {"transmittance_x": spectrum})
     assert below["bandwidth"] == pytest.approx(25 + 50 + 33.333, abs=1e-3)
 
 

@@ -245,7 +245,7 @@ def test_transfer_keeps_the_convolutions_and_trains_the_rest(gallery, tmp_path):
         ("stages: [{batch: 1, learning_rate: 1}]", "needs `steps` or `epochs`"),
         ("stages: [{steps: 1, batch: 1, learning_rate: 1, shape: {weight: 1}}]", "no `shape`"),
         ("outputs: [reflectance]", "reflectance is needed"),
-        ("inverse: {phases: [t_xx], at: [1001]}", "no sample at 1001; the nearest is 100"),
+        ("inverse: {phases: [t_xx], at: [1020]}", "no sample at 1020, .* is at 1000"),
     ],
 )
 def test_a_bad_recipe_names_its_fault(lines, tmp_path, change, cause):

@@ -12,7 +12,7 @@ from helpers import film_study, make_dataset, scripted_study
 from learning import train_here
 from metafarm import load_model, load_study, open_dataset, predict
 from metafarm.common.errors import DatasetError, InputError
-from metafarm.objectives.spectra import Broadband
+from metafarm.objectives.goals import objective_for
 from metafarm.study.sampling import sample
 from metafarm_training.models.screening import screen
 
@@ -82,10 +82,10 @@ def test_fidelities_and_models_of_other_data_are_not_mixed(films, tmp_path):
 def test_screening_finds_the_quarter_and_half_wave_films(films):
     """Two films in air reflect least when together they are half a wave thick."""
     model = load_model(films / "model")
-    a, b = screen(model, Broadband(model.study, "reflectance_x", minimize=True))
+    a, b = screen(model, objective_for(model.study, "mean", "reflectance_x", minimize=True))
     assert 1.5 * a + 1.4 * b == pytest.approx(1100 / 2, rel=0.06)
     everywhere = model(torch.tensor(sample(SPACE, 512), dtype=torch.float32))["reflectance_x"]
-    a, b = screen(model, Broadband(model.study, "reflectance_x"))
+    a, b = screen(model, objective_for(model.study, "mean", "reflectance_x"))
     assert (
         model(torch.tensor([[a, b]]).float())["reflectance_x"].mean()
         > 0.99 * everywhere.mean(1).max()

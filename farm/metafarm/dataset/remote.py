@@ -7,11 +7,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from http.client import HTTPException
 from pathlib import Path
-from urllib.error import HTTPError
-from urllib.parse import parse_qs, quote, urlencode, urlsplit
-from urllib.request import OpenerDirector, ProxyHandler, Request, build_opener
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qs, quote
 
 import pyarrow as pa
 from filelock import FileLock
@@ -19,6 +17,9 @@ from platformdirs import user_cache_path
 
 from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder
+
+if TYPE_CHECKING:
+    import httpx2
 
 TOKEN, CACHE = "METAFARM_TOKEN", "METAFARM_CACHE"
 TIMEOUT_SECONDS = 120
@@ -37,7 +38,10 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Served(Folder):
-    """It can only be read. `uri` never holds the token, so messages and models do not either."""
+    """A served dataset's folder, which can only be read.
+
+    The token is kept apart from `uri`, so that it appears in no message and in no model's record.
+    """
 
     token: str | None = field(default=None, repr=False)
     snapshot: str | None = None
@@ -62,7 +66,7 @@ class Served(Folder):
 
     @cached_property
     def row_counts(self) -> dict[str, int]:
-        """Of every file, as they stood when first asked for. Only shards have rows."""
+        """The number of rows in each file, as it was when first asked for. Only shards have any."""
         try:
             files = json.loads(self._get("files"))["files"]
             return {file["name"]: file["num_rows"] for file in files}
@@ -81,12 +85,16 @@ class Served(Folder):
         return self._get(f"files/{quote(name)}")
 
     def read_cached(self, name: str, checked: Callable[[bytes], bytes]) -> bytes:
-        """A shard's name holds its hash, so a copy that is intact is never out of date."""
+        """Return a shard from the local cache, and download it first if it is missing or damaged.
+
+        `checked` returns the bytes that it is given, or raises a `DatasetError`. A shard's name
+        holds its hash, so a copy that is intact is never out of date.
+        """
         kept = Path(os.environ.get(CACHE) or user_cache_path("metafarm") / "shards").expanduser()
         try:
             # Of several workers on one machine that need a shard, only the first downloads it.
             with FileLock(kept / f".{name}.lock"):
-                with suppress(FileNotFoundError, DatasetError):  # which a write cut short gives
+                with suppress(FileNotFoundError, DatasetError):  # a copy may be incomplete
                     return checked((kept / name).read_bytes())
                 (kept / name).write_bytes(data := checked(self.read(name)))
                 return data
@@ -96,32 +104,35 @@ class Served(Folder):
             ) from None
 
     def columns(self, names: Sequence[str], snapshot: str) -> pa.Table:
-        """Some columns of every row, without downloading the others."""
+        """Fetch some columns of every row, without downloading the others."""
         listed = ",".join(f'"{name}"' for name in names)
         answer = self._get("rows", columns=listed, snapshot=snapshot, format="arrow")
         return pa.ipc.open_stream(answer).read_all().select(names)
 
     def _get(self, route: str, **query: str) -> bytes:
+        import httpx2  # only here, so that opening a local dataset does not wait for it
+
+        # The client leaves this header out when a redirect leads to another host.
+        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         try:
-            request = Request(f"{quote(self.uri, safe='%/:[]')}/{route}?{urlencode(query)}")
-            if self.token:  # a redirect must not carry it to another host
-                request.add_unredirected_header("Authorization", f"Bearer {self.token}")
-            direct = is_loopback(urlsplit(self.uri).hostname or "")
-            with _opener(direct).open(request, timeout=TIMEOUT_SECONDS) as answer:
-                return answer.read()
-        except HTTPError as error:
-            cause = f"the server answered {error.code} {error.reason}."
-            with error, suppress(ValueError, KeyError, TypeError):
-                cause = json.load(error)["error"]
-            raise DatasetError(f"Cannot read {self}: {cause}") from None
-        except (OSError, HTTPException, ValueError) as error:
+            url = httpx2.URL(f"{quote(self.uri, safe='%/:[]')}/{route}", params=query)
+            answer = _client(is_loopback(url.host), os.getpid()).get(url, headers=headers)
+        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
             raise DatasetError(
-                f"Cannot read {self}: {getattr(error, 'reason', error)}. Check that "
-                "`metafarm serve` is running there, and that this machine can reach it."
+                f"Cannot read {self}: {str(error).rstrip('.')}. Check that `metafarm serve` is "
+                "running there, and that this machine can reach it."
             ) from None
+        if answer.is_success:
+            return answer.content
+        cause = f"the server answered {answer.status_code} {answer.reason_phrase}."
+        with suppress(ValueError, KeyError, TypeError):
+            cause = answer.json()["error"]
+        raise DatasetError(f"Cannot read {self}: {cause}")
 
 
 @cache
-def _opener(direct: bool) -> OpenerDirector:
-    """A proxy could not reach this machine's loopback."""
-    return build_opener(ProxyHandler({} if direct else None))
+def _client(loopback: bool, _process: int) -> httpx2.Client:
+    """Return this process's client. One for loopback uses no proxy, which could not reach it."""
+    import httpx2
+
+    return httpx2.Client(timeout=TIMEOUT_SECONDS, follow_redirects=True, trust_env=not loopback)

@@ -15,13 +15,13 @@ from fastapi.responses import StreamingResponse
 from metafarm.common.arrays import Integers
 from metafarm.common.errors import InputError
 from metafarm.dataset.schema import points_of
+from metafarm.objectives.grammar import parse_columns, parse_orderby, parse_where
 from metafarm.server import formats, query
 from metafarm.server.catalog import Catalog, Confined, NotFound, blamed_on
 from metafarm.server.croissant import croissant
 from metafarm.server.describe import describe_run, describe_structure, describe_study
 from metafarm.server.downloads import SIDE_FILES, download
 from metafarm.server.formats import Chunk, Format, json_response, records, require_rows
-from metafarm.server.grammar import parse_columns, parse_orderby, parse_where
 from metafarm.server.nearest import Search, nearest
 from metafarm.server.shards import View
 from metafarm.server.statistics import statistics
@@ -83,8 +83,11 @@ def rows(
     """A page of rows as JSON, or any number of them as an Arrow, Parquet or CSV stream."""
     accepted = formats.MEDIA_TYPES["arrow"] in request.headers.get("accept", "")
     form = format or ("arrow" if accepted else "json")
-    chosen = parse_columns(view, ",".join(columns or ()))
-    asked, keys = query.Query(view, chosen, parse_where(view, where)), parse_orderby(view, orderby)
+    chosen = parse_columns(view.vocabulary, ",".join(columns or ()))
+    asked, keys = (
+        query.Query(view, chosen, parse_where(view.vocabulary, where)),
+        parse_orderby(view.vocabulary, orderby),
+    )
     if form == "json":
         most = formats.json_rows(asked.row_values)
         length = min(PAGE_ROWS, most) if length is None else length
@@ -159,7 +162,7 @@ def structure(view: Opened, row: Annotated[int, Query(ge=0)]) -> Response:
     """The layers and outlines of the row with this `row_idx`."""
     if row >= view.rows:
         raise NotFound(f"There is no row {row}: {view.folder} has {view.rows:,}.")
-    columns = parse_columns(view, ",".join(f'"{n}"' for n in ("id", *view.study.spec.parameters)))
+    columns = {name: view.vocabulary.term(name) for name in ("id", *view.study.spec.parameters)}
     point = points_of(view.study.space, query.Query(view, columns).take(np.array([row])))[0]
     return json_response(describe_structure(view.study, point))
 

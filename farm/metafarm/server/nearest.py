@@ -4,18 +4,18 @@ from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
-import pyarrow as pa
 from pydantic import Field, PositiveFloat, model_validator
 
 from metafarm.common.arrays import Real
 from metafarm.common.errors import InputError
 from metafarm.common.strict import Spec
-from metafarm.server import terms
+from metafarm.objectives.functions import figure
+from metafarm.objectives.grammar import parse_columns, parse_expression, parse_where
+from metafarm.objectives.spectra import samples_in, spectrum_named
+from metafarm.objectives.terms import Term, both, elementwise
 from metafarm.server.formats import json_rows, records, require_rows
-from metafarm.server.grammar import parse_columns, parse_where
 from metafarm.server.query import Query
-from metafarm.server.shards import ServedShard, View
-from metafarm.server.terms import Term
+from metafarm.server.shards import View
 from metafarm.study.spec import MAX_WAVELENGTHS
 
 
@@ -50,10 +50,13 @@ class Search(Spec):
 
 def nearest(view: View, search: Search) -> dict[str, Any]:
     distance = _to_phases(view, search) if search.phases else _to_spectrum(view, search)
-    where = parse_where(view, search.where)  # alone first, so that it cannot unbalance the brackets
+    where = parse_where(view.vocabulary, search.where)
     if not search.include_unconverged:
-        where = parse_where(view, "status = 'ok'" + (f" AND ({search.where})" if where else ""))
-    query = Query(view, parse_columns(view, search.columns), where)
+        is_ok = parse_expression(view.vocabulary, "status = 'ok'")
+        where = (
+            replace(both(is_ok, where), text=f"{is_ok.text} AND ({where.text})") if where else is_ok
+        )
+    query = Query(view, parse_columns(view.vocabulary, search.columns), where)
     require_rows(search.k, json_rows(query.row_values), "Lower `k`, or ask for fewer `columns`.")
     best = query.ordered([(distance, False)], 0, search.k)
     found = records(query.take(best["row"].to_numpy()))
@@ -68,46 +71,34 @@ def nearest(view: View, search: Search) -> dict[str, Any]:
 
 
 def _to_spectrum(view: View, search: Search) -> Term:
-    """The root mean square difference, over the stored samples that the target spans."""
-    name = search.column or view.study.main_output
-    terms.column(view, name)
-    terms.require_spectrum(view.study, name)
-    axis = view.study.axis[0]
+    """Return the root mean square difference, over the stored samples that the target spans."""
+    study, axis = view.study, view.study.axis[0]
+    spectrum = view.vocabulary.term(spectrum_named(study, search.column))
     given, target = np.array(search.wavelengths or axis), np.array(search.target)
     if len(given) != len(target):
         raise InputError(
             f"`target` has {len(target)} values for {len(given)} wavelengths. Give one value for "
             "each, or list the target's own `wavelengths`."
         )
-    inside = terms.band(axis, given) if len(given) > 1 else [terms.sample_index(axis, given[0])]
+    inside = samples_in(study, given) if len(given) > 1 else [study.sample_at(given[0])]
     order = np.argsort(given)
     wanted = np.interp(axis[inside], given[order], target[order])
-    return terms.reduced(view, name, lambda values: _rms(values[:, inside] - wanted), None)
+    return figure(spectrum, lambda values: _rms(values[:, inside].T - wanted[:, None]), "")
 
 
 def _to_phases(view: View, search: Search) -> Term:
-    """The root mean square, over the amplitudes named, of the error in radians or in t."""
+    """Return the root mean square, over the named amplitudes, of the error in radians or in t."""
     assert search.phases and search.wavelength
-    at = terms.sample_index(view.study.axis[0], search.wavelength)
-
-    def error_of(name: str, phase: float) -> Term:
-        terms.require_amplitude(view.study, name)
-        terms.require_spectrum(view.study, name)
-
-        def error(values: Real) -> Real:
-            turned = values[:, at].astype(complex) * np.exp(-1j * phase)
-            return np.angle(turned) if search.metric == "phase" else abs(turned - 1)
-
-        return terms.reduced(view, name, error, None)
-
-    errors = [error_of(name, phase) for name, phase in search.phases.items()]
-
-    def combined(shard: ServedShard) -> pa.Array:
-        return pa.array(_rms(np.column_stack([error.run(shard) for error in errors])))
-
-    return replace(errors[0], run=combined)
+    view.study.sample_at(search.wavelength)
+    errors = []
+    for name, phase in search.phases.items():
+        view.vocabulary.require_amplitude(name)
+        turned = f"at({name}, {search.wavelength}) * exp({-phase}i)"
+        error = f"phase({turned})" if search.metric == "phase" else f"abs({turned} - 1)"
+        errors.append(parse_expression(view.vocabulary, error))
+    return elementwise(lambda *each: _rms(np.array(each)), *errors)
 
 
 def _rms(differences: Real) -> Real:
-    with np.errstate(over="ignore"):
-        return np.sqrt(np.mean(differences**2, axis=1))
+    """Reduce [difference, row] values to one for each row."""
+    return np.sqrt(np.mean(differences**2, axis=0))

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from metafarm.common.arrays import Integers
 from metafarm.common.errors import InputError
+from metafarm.objectives.terms import Term
+from metafarm.server.expressions import ARROW_TYPES, evaluate, matches
 from metafarm.server.shards import BATCH_VALUES, View, row_values
-from metafarm.server.terms import Term
 
 MAX_SORTED = 1_000_000  # offset + length, when rows are ordered
 Picks = Iterator[tuple[int, Integers]]  # a shard's number, and ascending rows within it
@@ -19,10 +20,9 @@ Picks = Iterator[tuple[int, Integers]]  # a shard's number, and ascending rows w
 class Query:
     def __init__(self, view: View, columns: dict[str, Term], where: Term | None = None) -> None:
         self.view, self.columns, self.where = view, columns, where
-        self._stored = [term.column for term in columns.values() if term.column]
-        computed = {"number": pa.float64(), "condition": pa.bool_()}
+        self._stored = [term.stored for term in columns.values() if term.stored]
         self.schema = pa.schema(
-            view.schema.field(name) if term.column else (name, computed[term.kind])
+            view.schema.field(name) if term.stored else (name, ARROW_TYPES[term.kind])
             for name, term in columns.items()
         )
         self.row_values = row_values(self.schema, self.schema.names)
@@ -30,7 +30,7 @@ class Query:
     @cached_property
     def _counts(self) -> list[int]:
         shards, where = self.view.shards, self.where
-        return [where.run(s).true_count if where and s.rows else s.rows for s in shards]
+        return [int(matches(where, s).sum()) if where and s.rows else s.rows for s in shards]
 
     @property
     def total(self) -> int:
@@ -69,7 +69,7 @@ class Query:
 
         for at, rows in self.window(0, self.total if keep > offset else 0):
             shard = self.view.shards[at]
-            columns = {f"{n}": term.run(shard).take(rows) for n, (term, _) in enumerate(keys)}
+            columns = {f"{n}": evaluate(term, shard).take(rows) for n, (term, _) in enumerate(keys)}
             parts.append(pa.table(columns | {"row": rows + self.view.starts[at]}))
             if sum(map(len, parts)) > 2 * keep + BATCH_VALUES // 16:
                 parts = [best()]
@@ -79,13 +79,15 @@ class Query:
         """The picked rows a few megabytes at a time, with their indices in the dataset."""
         for at, rows in picks:
             shard, first = self.view.shards[at], 0
-            computed = {n: term.run(shard) for n, term in self.columns.items() if not term.column}
+            computed = {
+                n: evaluate(term, shard) for n, term in self.columns.items() if not term.stored
+            }
             for batch in shard.batches(self._stored or ["status"], int(rows[-1]) + 1):
                 here = rows[slice(*rows.searchsorted([first, first + len(batch)]))]
                 if len(here):
                     part = batch if len(here) == len(batch) else batch.take(here - first)
                     columns = [
-                        part[name] if term.column else computed[name].take(here)
+                        part[name] if term.stored else computed[name].take(here)
                         for name, term in self.columns.items()
                     ]
                     yield here + self.view.starts[at], pa.record_batch(columns, schema=self.schema)
@@ -103,7 +105,7 @@ class Query:
         shard = self.view.shards[at]
         if not self.where:
             return np.arange(shard.rows)
-        return pc.indices_nonzero(self.where.run(shard)).to_numpy().astype(int)
+        return np.flatnonzero(matches(self.where, shard))
 
 
 def _has_gaps(key: pa.ChunkedArray) -> bool:

@@ -19,6 +19,7 @@ from metafarm.common.storage import Folder
 from metafarm.dataset import Dataset
 from metafarm.dataset.reader import SHARD, corrupt, require_own_rows, shards_at, snapshots
 from metafarm.dataset.schema import METADATA, Header
+from metafarm.objectives.vocabulary import Vocabulary
 from metafarm.server.catalog import Confined, blamed_on
 
 BATCH_VALUES, CHUNK_BYTES = 1 << 20, 1 << 20
@@ -112,6 +113,7 @@ class View:
         with blamed_on(folder):
             dataset, self.schema = _described(folder, stored.size, stored.mtime_ns)
         self.metadata, self.header, self.study = dataset.metadata, dataset.header, dataset.study
+        self.vocabulary = Vocabulary(self.study, self.schema)
 
     @cached_property
     def shards(self) -> list[ServedShard]:

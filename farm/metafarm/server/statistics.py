@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from metafarm.common.arrays import Real
 from metafarm.dataset.schema import matrix
+from metafarm.server.expressions import ShardRows
 from metafarm.server.shards import ServedShard, View
-from metafarm.server.terms import column
 
 BINS, FINE_BINS = 10, 4096
 LABELS = ("status", "solver")  # the other text columns hold ids
@@ -20,13 +20,13 @@ LABELS = ("status", "solver")  # the other text columns hold ids
 def statistics(view: View) -> dict[str, Any]:
     found = []
     for name in view.schema.names if view.rows else ():
-        kind = column(view, name).kind
-        if kind == "text":
+        term = view.vocabulary.term(name)
+        if term.kind == "text":
             kind_name = "string_label" if name in LABELS else "string_text"
             values = _of_text(view, name)
         else:
-            kind_name = "list" if kind == "list" else "float"
-            values = _of_numbers(view, name, scalar=kind != "list")
+            kind_name = "list" if term.size else "float"
+            values = _of_numbers(view, name, scalar=not term.size)
         values["nan_proportion"] = values.setdefault("nan_count", 0) / view.rows
         found.append({"column_name": name, "column_type": kind_name, "column_statistics": values})
     return {
@@ -39,7 +39,7 @@ def statistics(view: View) -> dict[str, Any]:
 
 def _of_text(view: View, name: str) -> dict[str, Any]:
     missing, counts = 0, Counter[str]()
-    for values in map(column(view, name).run, view.shards):
+    for values in (ShardRows(shard).column(name) for shard in view.shards):
         missing += values.null_count
         for entry in values.drop_null().value_counts().to_pylist() if name in LABELS else ():
             counts[entry["values"]] += entry["counts"]
@@ -82,7 +82,7 @@ def _merged(one: Real, other: Real) -> Real:
 
 
 def _values(view: View, name: str) -> Iterator[Real]:
-    return (values.to_numpy() for values in map(column(view, name).run, view.shards))
+    return (ShardRows(shard).column(name) for shard in view.shards)
 
 
 def _histogram(view: View, name: str, bins: int, low: float, high: float) -> tuple[Real, Real]:

@@ -29,6 +29,7 @@ from metafarm.study.spec import StudySpec
 from metafarm.study.whole_shapes import paint_whole
 
 TYPICAL_TRIES = 16  # points that are looked at to find a steep angle or a sloped wall
+NEAR = 0.01  # the share by which a sample may differ from the wavelength that was asked for
 
 
 @dataclass(frozen=True)
@@ -165,12 +166,20 @@ class Study:
         return np.array(self.spec.light.listed), *name
 
     def sample_at(self, value: float, *, wavelength: bool = False) -> int:
-        """The index of a wavelength or, if the study lists those, by default of a frequency."""
+        """Return the index of the sample nearest to `value`, which must lie within 1% of it.
+
+        This is the one rule for finding a wavelength, so 633 finds a sample at 632 everywhere.
+
+        Args:
+            value: A wavelength in the study's unit, or GHz if the study lists frequencies.
+            wavelength: Take `value` as a wavelength even if the study lists frequencies.
+        """
         listed = np.array(self.light.wavelengths if wavelength else self.spec.light.listed)
         nearest = int(abs(listed - value).argmin())
-        if not math.isclose(listed[nearest], value, rel_tol=1e-5):
+        if not abs(listed[nearest] - value) <= NEAR * listed[nearest]:
             raise self.refusal(
-                f"its light has no sample at {value:g}; the nearest is {listed[nearest]:g}"
+                f"its light has no sample at {value:g}, or within {NEAR:.0%} of it; the nearest "
+                f"sample is at {listed[nearest]:g}"
             )
         return nearest
 

@@ -8,7 +8,7 @@ import torch
 from scipy.spatial import KDTree
 
 from metafarm.common.arrays import Real
-from metafarm.objectives.spectra import Objective
+from metafarm.objectives.goals import Objective
 from metafarm.study import Study
 from metafarm.study.sampling import MAX_POINTS, find_rows, sample
 from metafarm.study.symmetric_copies import Twin
@@ -142,7 +142,7 @@ class PointChooser:
         kept = points[structure_keys(self.study, self.twins, points) > VALIDATION_KEYS]
         points = kept if len(kept) > 2 * count else points
         if self.goal and len(points):
-            hope = model.best_case(points, self.goal.output, self.goal.merit)
+            hope = model.best_case(points, self.goal.merit)
             promising = max(2 * count, round(PROMISING_SHARE * len(points)))
             points = points[np.argsort(-hope)[:promising]]
         return points

@@ -7,7 +7,7 @@ from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.points import Points
 from metafarm.formats.campaign import RECORD, REPORT, SUMMARY, Record
-from metafarm.objectives.spectra import Measure
+from metafarm.objectives.goals import Measure
 from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import load_study

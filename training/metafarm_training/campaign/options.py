@@ -7,7 +7,7 @@ from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.points import Points, read_points
 from metafarm.dataset.schema import Header
-from metafarm.objectives.spectra import Broadband, Measure, spectrum_named
+from metafarm.objectives.goals import Measure, objective_for
 from metafarm.run.placement import Automatic
 from metafarm.run.simulate import choose_solver
 from metafarm.solvers import DEFAULT_SOLVER
@@ -86,8 +86,8 @@ def make_plan(study: Study, folder: Folder, options: Options) -> Plan:
     if options.candidates is not None:
         candidates = study.space.rounded(read_points(study, options.candidates)[0])
         study.space.check(candidates, "Correct the candidate, or change the study.")
-    goal = options.goal and Broadband(
-        learnt, spectrum_named(learnt, options.output), options.goal, options.minimize
+    goal = options.goal and objective_for(
+        learnt, options.goal, options.output, minimize=options.minimize
     )
     if options.from_model:
         load_surrogate(options.from_model).require_study(study)

@@ -12,7 +12,7 @@ from metafarm.dataset.schema import METADATA, Header, points_of
 from metafarm.formats.campaign import Record
 from metafarm.formats.model import MODEL
 from metafarm.jobs import Executor
-from metafarm.objectives.spectra import Objective
+from metafarm.objectives.goals import Objective
 from metafarm.run.generate import Progress, generate
 from metafarm.study.sampling import find_rows, sample
 from metafarm_training.models.model_folder import read_model

@@ -10,7 +10,8 @@ from metafarm.common.arrays import Real
 from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.formats.design import DESIGN, SWEEP_VERSION, current_design
-from metafarm.objectives.spectra import Broadband, spectrum_named
+from metafarm.objectives.goals import band_figures
+from metafarm.objectives.spectra import spectrum_named
 from metafarm.plots import png
 from metafarm.run.checks import Checked, check
 from metafarm.run.simulate import choose_solver
@@ -90,7 +91,6 @@ class Subject:
         **details: Any,
     ) -> dict[str, Any]:
         """Write `name.json` and `name.png`. The three mappings have an entry for each case."""
-        objective = Broadband(study, self.output)
         result = {
             "format_version": SWEEP_VERSION,
             "output": self.output,
@@ -99,7 +99,7 @@ class Subject:
             "parameters": study.space.named(self.point),
             "wavelengths": study.light.wavelengths,
             "figures": {
-                case: objective.figures(curve) | (more_figures or {}).get(case, {})
+                case: band_figures(study, self.output, curve) | (more_figures or {}).get(case, {})
                 for case, curve in curves.items()
             },
             "problems": reported(problems),

@@ -1,51 +1,71 @@
-"""Searches a study's ranges for the point with the highest merit."""
+"""Searches a study's ranges for the point at which a model predicts the highest merit."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 
 import numpy as np
 from scipy.optimize import differential_evolution
 
 from metafarm.common.arrays import Real
 from metafarm.common.errors import InputError
-from metafarm.objectives.spectra import Objective
+from metafarm.objectives.goals import Objective
+from metafarm.objectives.vocabulary import UNCERTAINTIES
 from metafarm.study.sampling import sample
-from metafarm_training.models.intervals import NINETY_PERCENT
+from metafarm_training.models.intervals import interval
 from metafarm_training.models.surrogate import Surrogate
 
-CANDIDATES, FINALISTS, GENERATIONS = 2048, 48, 60
-BEYOND = 0.05  # of a range; what falls there is put on its edge, where optima often lie
+CANDIDATES = 2048  # points that are scored first
+FINALISTS, GENERATIONS = 48, 60  # the best of them, and for how long those evolve
+# The search reaches this share of each range beyond its ends. What falls there is put on the edge,
+# where optima often lie.
+BEYOND = 0.05
+ROWS_AT_ONCE = 256
+EXCLUDED = 1e30  # the cost of a point that breaks a constraint or has no merit
 
 
-def merit_of(surrogate: Surrogate, objective: Objective) -> Callable[[Real], Real]:
-    def merit(points: Real) -> Real:
-        merits = []
-        for start in range(0, len(points), 256):
-            arrays = surrogate.evaluate(points[start : start + 256])
-            mean, std = (surrogate.study.split(array)[objective.output] for array in arrays)
-            merits.append(objective.merit(mean, NINETY_PERCENT * std))
-        return np.concatenate(merits)
+def predicted_columns(
+    surrogate: Surrogate, points: Real, wanted: Collection[str]
+) -> dict[str, Real]:
+    """Predict every output at [row, parameter] points, with the uncertainties that are `wanted`.
 
-    return merit
+    Returns:
+        Each column by its name in `Surrogate.predict`, as [row, value].
+    """
+    study = surrogate.study
+    columns, stds = map(study.split, surrogate.evaluate(points))
+    for name, std in stds.items():
+        if any(name + end in wanted for end in UNCERTAINTIES):
+            low, high = interval(study, name, columns[name], std)
+            columns |= {f"{name}_std": std, f"{name}_low": low, f"{name}_high": high}
+    return columns
 
 
 def screen(surrogate: Surrogate, objective: Objective) -> Real:
-    """Score many points, and refine the best by differential evolution.
+    """Return the best point: score many, and refine the best of them by differential evolution.
 
-    It needs no gradient, which a bandwidth, a choice of shape and a picture do not have.
+    That method needs no gradient, which a bandwidth or a choice of shape does not have.
     """
-    space, merit = surrogate.study.space, merit_of(surrogate, objective)
+    space = surrogate.study.space
+
+    def merit(points: Real) -> Real:
+        parts = np.split(points, range(ROWS_AT_ONCE, len(points), ROWS_AT_ONCE))
+        return np.concatenate(
+            [objective.merit(p, predicted_columns(surrogate, p, objective.columns)) for p in parts]
+        )
 
     def points_at(unit: Real) -> Real:
         return space.from_unit(unit.clip(0, 1)).clip(*surrogate.bounds)
 
     def cost(unit: Real) -> Real:
         points = points_at(unit.T)
-        return np.where(space.feasible(points), -merit(points), np.inf).clip(max=1e30)
+        return np.where(space.feasible(points), -merit(points), np.inf).clip(max=EXCLUDED)
 
     candidates = space.to_unit(sample(space, CANDIDATES))
     costs = cost(candidates.T)
-    if costs.min() >= 1e30:
-        raise InputError(f"No structure in the model's ranges has {objective.goal}.")
+    if costs.min() >= EXCLUDED:
+        raise InputError(
+            f"Cannot find {objective.goal}: the model predicts that none of {CANDIDATES:,} "
+            "structures in its ranges qualifies. Ask for less, or widen the study."
+        )
     found = differential_evolution(
         cost,
         [(-BEYOND, 1 + BEYOND)] * space.size,

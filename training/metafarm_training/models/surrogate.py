@@ -142,14 +142,12 @@ class Surrogate(Model):
         spreads = [(o - o.mean(dim=0)).clip(-1, 1).square().mean(dim=(0, 2)) for o in parts]
         return torch.cat(spreads).sqrt().numpy()
 
-    def best_case(self, points: Real, output: str, merit: Callable[[Real, Real], Real]) -> Real:
-        """The members' mean merit at each point, plus two of their standard deviations."""
+    def best_case(self, points: Real, merit: Callable[[Real, dict[str, Real]], Real]) -> Real:
+        """Return the members' mean merit at each point, plus two of their standard deviations."""
         best = []
         for part in self._parts(points):
-            spectra = self.study.split(self.network(torch.tensor(part, dtype=torch.float32)))[
-                output
-            ]
-            merits = np.array([merit(member, 0 * member) for member in spectra.numpy()])
+            members = self.network(torch.tensor(part, dtype=torch.float32)).numpy()
+            merits = np.array([merit(part, self.study.split(member)) for member in members])
             best.append(merits.mean(axis=0) + 2 * merits.std(axis=0))
         return np.concatenate(best)
 
