@@ -23,12 +23,21 @@ from metafarm.common import ownership
 from metafarm.common.errors import DatasetError, ForeignFile
 
 S3 = "s3://"
+# Attempts at one request to S3. A wrong address or key is reported within seconds. Once the server
+# has answered, a failure is more likely to pass, and the pauses add up to about a minute.
+FIRST_ATTEMPTS, LATER_ATTEMPTS = 3, 9
+_answering: set[str | None] = set()  # the S3 endpoints whose last request succeeded
+
 type Content = bytes | pa.Buffer
 
 
 @dataclass(frozen=True)
 class Folder:
-    """`uri` is an absolute path or s3://bucket/prefix, so it means the same in any process."""
+    """A folder whose files can be listed, read and written, on disk or on S3 alike.
+
+    Attributes:
+        uri: An absolute path or s3://bucket/prefix, so it means the same in any process.
+    """
 
     uri: str
 
@@ -59,7 +68,9 @@ class Folder:
     def filesystem(self) -> fs.FileSystem:
         if self.is_local:
             return fs.LocalFileSystem()
-        return _s3(os.environ.get("AWS_ENDPOINT_URL"), os.environ.get("AWS_ACCESS_KEY_ID"))
+        endpoint = os.environ.get("AWS_ENDPOINT_URL")
+        attempts = LATER_ATTEMPTS if endpoint in _answering else FIRST_ATTEMPTS
+        return _s3(endpoint, os.environ.get("AWS_ACCESS_KEY_ID"), attempts)
 
     def path(self, name: str = "") -> str:
         return f"{self.uri.removeprefix(S3)}/{name}".removesuffix("/")
@@ -130,11 +141,11 @@ class Folder:
         return self.has(name) and ownership.is_own(name, self.read_if_present)
 
     def own_names(self, *patterns: str) -> list[str]:
-        """The files that metafarm wrote, and that match one of the patterns, such as `*.png`."""
+        """List the files that metafarm wrote and that match a pattern, such as `*.png`."""
         return [name for name in self.names() if _matches(name, patterns) and self.owns(name)]
 
     def require_own(self, *names: str) -> None:
-        """Refuse to go on if a file of one of these names exists and is not metafarm's."""
+        """Raise an error if one of these files exists and metafarm did not write it."""
         for name in names:
             if self.has(name) and not ownership.is_own(name, self.read_if_present):
                 raise ForeignFile(
@@ -143,7 +154,10 @@ class Folder:
                 )
 
     def require_empty(self, kind: str, besides: Sequence[str] = ()) -> None:
-        """Refuse to start something new among other files. `besides` lists patterns to allow."""
+        """Raise an error if the folder holds files, other than those that match `besides`.
+
+        `kind` says what the folder should have been, such as "a dataset".
+        """
         for name in self.names():
             if not _matches(name, [".*", *besides]) and not ownership.LEASE.fullmatch(name):
                 raise DatasetError(
@@ -164,7 +178,7 @@ class Folder:
         """
         self.require_own(*files, *obsolete)
         with _uninterrupted():
-            with ExitStack() as stack:  # which gives the files their names in reverse order
+            with ExitStack() as stack:  # it renames the files in reverse order as it closes
                 for name, data in reversed(list(files.items())):
                     file = stack.enter_context(self.create(name))
                     file.write(data)
@@ -189,7 +203,7 @@ class Folder:
 
     @contextmanager
     def create(self, name: str) -> Iterator[BinaryIO]:
-        """Open a file that the user named. Once it is whole, it replaces any file of that name."""
+        """Open a file for writing. Once complete, it replaces even a user's file of that name."""
         with self._explained("write", name):
             if not self.is_local:
                 yield (buffer := io.BytesIO())
@@ -227,11 +241,15 @@ class Folder:
 
     @contextmanager
     def _explained(self, verb: str, name: str) -> Iterator[None]:
+        """Turn a failure of the storage into an error that names the file and the action."""
+        answering, endpoint = set() if self.is_local else _answering, os.getenv("AWS_ENDPOINT_URL")
         try:
             yield
         except OSError as error:
+            answering.discard(endpoint)
             cause = os.strerror(error.errno) if error.errno and self.is_local else error
             raise DatasetError(f"Cannot {verb} {self / name}: {cause}.") from error
+        answering.add(endpoint)
 
 
 Location = Folder | str | os.PathLike[str]
@@ -266,6 +284,11 @@ def _uninterrupted() -> Iterator[None]:
 
 
 @cache
-def _s3(endpoint: str | None, _key: str | None) -> fs.S3FileSystem:
+def _s3(endpoint: str | None, _key: str | None, attempts: int) -> fs.S3FileSystem:
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+    return fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(attempts),
+        allow_delayed_open=True,  # a small file is then one request, which is safe to repeat
+    )
