@@ -2,7 +2,7 @@
 cluster_name: metafarm
 auth_mode: token
 max_workers: 36
-upscaling_speed: 4.0
+upscaling_speed: 10.0    # nodes requested at a time, which is the most that Ray allows
 idle_timeout_minutes: 3
 
 provider:
@@ -13,13 +13,16 @@ provider:
 auth:
   ssh_user: ubuntu
 
+# EC2 looks each `resolve:ssm:` name up in the cluster's region, and uses the newest such image.
+# The head needs a permission for that, which docs/clusters.md shows how to give.
 head_node_type: head
 available_node_types:
-  # The head runs the drivers and no simulation, so losing a spot worker loses no driver.
+  # The head runs the commands and no simulation, so a lost spot node never stops a command.
   head:
     resources: {CPU: 0}
     node_config:
       InstanceType: m7a.xlarge
+      ImageId: &ubuntu resolve:ssm:/aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
   fdtd:
@@ -28,29 +31,34 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       InstanceType: c7a.4xlarge    # each vCPU is a whole core
+      ImageId: *ubuntu
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
   gpu:
     min_workers: 0
     max_workers: 4
-    resources: {CPU: 4, GPU: 1}
+    # It offers no CPU, so that work for CPUs neither starts it nor keeps it running.
+    resources: {CPU: 0, GPU: 1}
+    labels: {metafarm-node: gpu}
     node_config:
       InstanceType: g6.xlarge
+      # Ubuntu 24.04 with NVIDIA's driver.
+      ImageId: resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       BlockDeviceMappings: *disk
 
 file_mounts:
   ~/metafarm: .
-rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
+rsync_exclude: ["**/.git", "**/.venv", "**/.tools", "**/runs", "**/.*_cache"]
 
 initialization_commands: []
 setup_commands:
-  - python3 -m pip install --user uv
-  - test -d ~/env || python3 -m uv venv --python 3.14 ~/env
-  - python3 -m uv pip install --python ~/env --constraint ~/metafarm/constraints.txt ~/metafarm'[gpu]' boto3
-  - grep -q '/env/bin' ~/.bashrc || echo 'export PATH="$HOME/env/bin:$PATH"' >> ~/.bashrc
-  - ~/env/bin/metafarm setup meep
-  - ~/env/bin/metafarm doctor    # also compiles the solver's kernels, once for each node
-head_setup_commands: []
+  # A node with no NVIDIA driver gets torch's CPU build, which is gigabytes smaller.
+  - python3 ~/metafarm/scripts/install.py $(command -v nvidia-smi >/dev/null && echo gpu)
+  - grep -q metafarm/.venv ~/.bashrc || echo 'export PATH="$HOME/metafarm/.venv/bin:$PATH"' >> ~/.bashrc
+  - metafarm setup meep
+  - metafarm doctor    # also compiles the solver's kernels, once for each node
+head_setup_commands:
+  - cd ~/metafarm && .tools/bin/uv pip install --quiet --python .venv --constraints constraints.txt boto3
 worker_setup_commands: []
 
 # The dashboard listens on the head's loopback only: `ray dashboard cluster.yaml` tunnels to it.

@@ -15,7 +15,14 @@ PLUGINS = Path(__file__).parent / "plugins"
 sys.path.append(str(PLUGINS))
 
 
-STARTS_RAY = ("cluster/", "test_commands", "test_campaign", "server_training", "gpu_fleet")
+STARTS_RAY = (
+    "cluster/",
+    "hosts/",
+    "test_commands",
+    "test_campaign",
+    "server_training",
+    "gpu_fleet",
+)
 BESIDE_RAY = ("test_invariance", "test_conformance")  # so that both processes take about as long
 
 

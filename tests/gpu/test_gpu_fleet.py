@@ -7,22 +7,19 @@ import numpy as np
 import pytest
 import ray
 import stand_ins
-from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
 from helpers import scripted_study
 from metafarm import load_study
 from metafarm.common.errors import SetupError
 from metafarm.dataset import Failure, Row
 from metafarm.fleet import Fleet, connect
-from metafarm.fleet.cluster import environment, live_nodes, possible_nodes
 from metafarm.jobs.rows import RowJob, Rows
 from metafarm.solvers import SolverSpec
 
 
 @pytest.fixture(scope="module", autouse=True)
 def one_gpu():
-    # An autoscaler tells each node its kind in this way.
-    with environment({"RAY_NODE_TYPE_NAME": "gpu"}), connect(gpus=1):
+    with connect(gpus=1):
         yield
 
 
@@ -83,16 +80,3 @@ def test_a_gpu_that_differs_from_the_cpu_stops_the_fleet():
         pytest.raises(SetupError, match="differ from the CPU"),
     ):
         assert not any(stream)
-
-
-def test_a_live_node_counts_towards_the_limit_of_its_kind():
-    """It comes last, since the cluster then claims to have an autoscaler."""
-    config = ClusterConfig()
-    config.node_group_configs.add(name="gpu", resources={"CPU": 4, "GPU": 1}, max_count=3)
-    config.node_group_configs.add(name="fdtd", resources={"CPU": 16}, max_count=2)
-    gcs = ray._private.worker.global_worker.gcs_client
-    gcs.report_cluster_config(config.SerializeToString())
-    nodes = possible_nodes()
-    assert len(live_nodes()) == 1
-    assert len(nodes) == 5
-    assert sum(node.get("GPU", 0) for node in nodes) == 3

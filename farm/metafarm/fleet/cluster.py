@@ -1,4 +1,4 @@
-"""Joins a Ray cluster, or starts a private one that keeps to this machine."""
+"""Joins a Ray cluster or starts a private one on this machine, and lists the cluster's nodes."""
 
 import logging
 import os
@@ -6,8 +6,8 @@ import re
 import secrets
 import socket
 import tempfile
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -19,6 +19,7 @@ from ray._private import ray_constants
 from metafarm.common.errors import SetupError
 from metafarm.common.reaper import Reaper
 from metafarm.common.scratch import watched_folder
+from metafarm.fleet.launcher import HEAD, launcher_config
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,10 @@ PRIVATE = {
 PRIVATE_LABEL = "metafarm-private"
 # A socket's path may have 103 bytes, and Ray's sockets lie up to 86 below the temporary folder.
 LONGEST_PARENT = 17
+MOST_NODES = 1024  # of one type that are counted, however high the autoscaler's limit is
+FORWARDED = ("AWS_", "METAFARM_")  # prefixes of the environment variables that actors receive
+
+type Resources = dict[str, float]
 
 
 @contextmanager
@@ -39,10 +44,13 @@ def connect(
 ) -> Iterator[None]:
     """Use Ray for the length of the block. A connection that is already open is left as it is.
 
+    The cluster's workers receive this process's `AWS_*` and `METAFARM_*` environment variables.
+
     Args:
-        address: An existing cluster. `ray job submit` supplies one through `RAY_ADDRESS`.
+        address: An existing cluster, as HOST:PORT or `auto`. By default it is `RAY_ADDRESS`, which
+            `ray job submit` sets. Without either, a private cluster starts on this machine.
         cpus: The fewest CPUs that a private cluster should offer.
-        gpus: How many GPUs it should offer. By default, those that Ray finds.
+        gpus: How many GPUs a private cluster should offer. By default, those that Ray finds.
     """
     if ray.is_initialized():
         yield
@@ -58,34 +66,50 @@ def is_private() -> bool:
 
 
 def root_cause(error: BaseException) -> str:
-    """An error from another process, without the lines of its traceback, which Ray includes."""
+    """Return the message of an error from another process, without the traceback that Ray adds."""
     lines = re.sub(r"\x1b\[\d+m", "", str(error)).splitlines()
     kept = (line for line in lines if line and not line.startswith((" ", "Traceback", "ray::")))
     return " ".join(dict.fromkeys(kept)) or repr(error)
 
 
-def live_nodes() -> list[dict[str, float]]:
-    """The resources of each node that can run a job."""
-    return [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
+def live_nodes() -> list[Resources]:
+    """The resources of each running node that offers a core or a GPU. Each has the key `CPU`."""
+    return _usable(node["Resources"] for node in ray.nodes() if node["Alive"])
 
 
-def possible_nodes() -> list[dict[str, float]]:
-    """The live nodes, and as many of each kind as an autoscaler may still add."""
-    config = ray._private.state.state.get_cluster_config()
-    kinds = (
-        [kind for kind in config.node_group_configs if "CPU" in kind.resources] if config else []
-    )
-    live = Counter(n["Labels"].get("ray.io/node-group") for n in ray.nodes() if n["Alive"])
-    # A kind's limit includes its live nodes, and −1 stands for none.
-    most = [min(kind.max_count % 2**31 - live[kind.name], 1024) for kind in kinds]
-    added = [dict(kind.resources) for kind, n in zip(kinds, most, strict=True) for _ in range(n)]
-    return live_nodes() + [node for node in added if node["CPU"]]
+def addable_nodes() -> list[Resources]:
+    """The resources of each node that an autoscaler may still add, or is now starting."""
+    if not (config := launcher_config()):
+        return []
+    live: dict[str, list[Resources]] = defaultdict(list)
+    for node in ray.nodes():
+        if node["Alive"] and HEAD not in node["Resources"]:
+            live[node["Labels"].get("ray.io/node-group", "")].append(node["Resources"])
+    most = config.get("max_workers", MOST_NODES)
+    room = min(most - sum(map(len, live.values())), MOST_NODES)
+    nodes = []
+    for name, kind in config["available_node_types"].items():
+        # Ray's local provider states no resources, so its nodes are taken to be all alike.
+        resources = kind.get("resources") or next(iter(live[name] or live_nodes()), {"CPU": 1})
+        limit = kind.get("max_workers", 0 if name == config["head_node_type"] else most)
+        nodes += [resources] * min(limit - len(live[name]), room)
+    return _usable(nodes)
+
+
+def possible_nodes() -> list[Resources]:
+    """The resources of each node that is running or that an autoscaler may add."""
+    return live_nodes() + addable_nodes()
+
+
+def _usable(nodes: Iterable[Resources]) -> list[Resources]:
+    return [{"CPU": 0.0} | node for node in nodes if node.get("CPU") or node.get("GPU")]
 
 
 def spare_gpus(held: int) -> int:
-    """How many GPUs a fleet that has `held` may have now.
+    """Return how many GPUs a fleet may use now, counting the `held` ones that it already has.
 
-    Ray Train asks for its GPUs as a placement group. Those that any group has or awaits are left.
+    Training comes first. Ray Train asks for its GPUs as a placement group, so the fleet may not
+    use those that a placement group holds or waits for.
     """
     if not (total := sum(node.get("GPU", 0) for node in live_nodes())):
         return 0
@@ -101,7 +125,12 @@ def _joined(address: str) -> Iterator[None]:
         if address != "auto":  # Ray would retry a wrong address for many minutes
             target = urlsplit(address if "://" in address else f"//{address}")
             socket.create_connection((target.hostname, target.port or 6379), 10).close()
-        context = ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        context = ray.init(
+            address,
+            runtime_env={"worker_process_setup_hook": _settings_hook()},
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
     except (OSError, ValueError, ray.exceptions.RayError) as error:
         raise SetupError(f"Cannot join a Ray cluster at {address}: {error}. {remedy}") from None
     try:
@@ -110,6 +139,27 @@ def _joined(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def _settings_hook() -> Callable[[], None]:
+    """Return a function that gives a new worker process this command's environment variables.
+
+    A runtime environment's `env_vars` would put the secrets on the workers' command lines. Of a
+    setup hook, only a hash appears there. The function refers to nothing in metafarm, so that
+    workers still start on a node that lacks it, and can report what is missing.
+    """
+    settings = {name: value for name, value in os.environ.items() if name.startswith(FORWARDED)}
+
+    def apply_settings() -> None:
+        if "AWS_ACCESS_KEY_ID" in settings:  # the node's own token belongs to another key
+            os.environ.pop("AWS_SESSION_TOKEN", None)
+        for name, value in settings.items():
+            # A path that this node lacks must not replace the node's own setting.
+            is_path = name.endswith(("_HOME", "_PYTHON", "_CACHE", "_FILE", "_BUNDLE"))
+            if not is_path or Path(value).expanduser().exists():
+                os.environ[name] = value
+
+    return apply_settings
 
 
 @contextmanager
@@ -168,11 +218,12 @@ def _private_folder() -> Iterator[tuple[Path, Reaper]]:
             ray_constants.ENABLE_RAY_CLUSTER = before
 
 
-_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process gives it
+_TOKEN = secrets.token_hex(32)  # one for each process, because Ray never reads a second
 
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -1,12 +1,16 @@
-"""Finds out what works on this machine."""
+"""Checks the solvers, GPUs and storage of this machine, or of every node of a cluster."""
 
+import hashlib
 import subprocess
 import sys
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from importlib import metadata
+from pathlib import Path
 
 from metafarm.common.errors import DatasetError, MetafarmError, SetupError, SolverError
 from metafarm.common.storage import Folder, Location
@@ -14,23 +18,48 @@ from metafarm.run.conformance import CASES, SCALE, Case
 from metafarm.solvers import Solver, SolverSpec, solver_names
 from metafarm.solvers.settings import Accuracy, Settings
 
-# In a process of its own, because the farm never imports torch.
+YEE_ON_GPU = "solver yee on a GPU"
+# This program runs in a process of its own, because this package never imports torch.
 _GPUS = (
     "import torch; torch.cuda.init(); "
     "print(', '.join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))"
 )
+# Every node must have the same release of these, since they send each other the libraries' objects.
+LIBRARIES = ("metafarm", "numba", "numpy", "pyarrow", "pydantic", "scipy", "shapely", "torch")
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check.
+
+    Attributes:
+        name: What was checked, such as `solver meep`. On a cluster, the node's name comes first.
+        works: Whether it works.
+        detail: What was found, or else what is wrong and how to mend it.
+        needed: False for something optional, such as a GPU, whose absence is not a fault.
+    """
+
     name: str
     works: bool
     detail: str
-    needed: bool = True  # False for what the user may simply not have
+    needed: bool = True
 
 
-def diagnose(storage: Iterable[Location] = (".",)) -> Iterator[Finding]:
-    """Try each solver on a slab, look for GPUs, and write and read a file in each place."""
+def diagnose(storage: Iterable[Location] = (".",), address: str | None = None) -> Iterator[Finding]:
+    """Try each solver on a glass slab, look for GPUs, and write and read a test file.
+
+    Args:
+        storage: A folder or s3://bucket/prefix to try writing to. Several may be given.
+        address: A Ray cluster, as HOST:PORT or `auto`. Every running node is then checked, and
+            must have the same versions and solvers as this one.
+
+    Returns:
+        One `Finding` for each check, as it is made.
+    """
+    return _diagnose_cluster(list(storage), address) if address else _diagnose_here(storage)
+
+
+def _diagnose_here(storage: Iterable[Location]) -> Iterator[Finding]:
     for name in solver_names():
         yield _attempt(f"solver {name}", partial(_try_solver, name), needed=name == "yee")
     yield _attempt("GPU", _find_gpus, needed=False)
@@ -39,8 +68,61 @@ def diagnose(storage: Iterable[Location] = (".",)) -> Iterator[Finding]:
         yield _attempt(f"storage {place}", partial(_try_storage, place))
 
 
+def _diagnose_cluster(storage: list[Location], address: str) -> Iterator[Finding]:
+    from metafarm.fleet.cluster import addable_nodes, connect
+    from metafarm.fleet.survey import running_nodes, start_on
+
+    folders, versions = [Folder.at(place) for place in storage], _versions()
+    with connect(address):
+        nodes = running_nodes()
+        # Only the command's own node writes results, so the others need not have its folders.
+        places = [[f for f in folders if node.is_own or not f.is_local] for node in nodes]
+        answers = [start_on(n, _examine_node, p) for n, p in zip(nodes, places, strict=True)]
+        solvers: set[str] = set()  # those that work on this node, which is listed first
+        for node, answer in zip(nodes, answers, strict=True):
+            try:
+                found_versions, findings = answer()
+            except SetupError as error:
+                remedy = "Check that it has the same release of metafarm as this node."
+                yield Finding(node.name, False, f"It cannot be examined. {remedy} {error}")
+                continue
+            if node.is_own:
+                solvers = {f.name for f in findings if f.works and f.name.startswith("solver")}
+                solvers -= {YEE_ON_GPU}
+            required = (solvers if node.cores else set()) | ({"GPU"} if node.gpus else set())
+            unused = set() if node.is_own else {f"storage {folder}" for folder in folders}
+            for found in [_compare(found_versions, versions), *findings]:
+                needed = (found.needed and found.name not in unused) or found.name in required
+                yield replace(found, name=f"{node.name} {found.name}", needed=needed)
+        if count := len(addable_nodes()):
+            detail = f"The autoscaler may add {count}. They are not running, so were not checked."
+            yield Finding("further nodes", False, detail, needed=False)
+
+
+def _examine_node(storage: list[Folder]) -> tuple[dict[str, str], list[Finding]]:
+    temporary = _attempt("temporary folder", partial(_try_storage, tempfile.gettempdir()))
+    return _versions(), [*_diagnose_here(storage), temporary]
+
+
+def _versions() -> dict[str, str]:
+    """Return each library's release, and a hash of metafarm's code, which can change within one."""
+    package, code = Path(__file__).parents[1], hashlib.sha256()
+    for file in sorted(package.rglob("*.py")):
+        code.update(file.read_bytes())
+    # The part after "+" only tells torch's CPU and CUDA builds apart.
+    releases = {name: metadata.version(name).partition("+")[0] for name in LIBRARIES}
+    return releases | {"metafarm's code": code.hexdigest()[:8]}
+
+
+def _compare(found: dict[str, str], own: dict[str, str]) -> Finding:
+    if differing := [name for name in own if found.get(name) != own[name]]:
+        listed = "; ".join(f"{name} is {found.get(name)}, not {own[name]}" for name in differing)
+        return Finding("versions", False, f"{listed}. Install the same versions on every node.")
+    return Finding("versions", True, "the same as this command's")
+
+
 def conform(solver: str, accuracy: Accuracy = "standard") -> Iterator[Finding]:
-    """Run the conformance suite on one solver, in this process.
+    """Compare one solver with the known answers of the conformance suite, in this process.
 
     Every case is stepped in time. Those that yee would solve in the frequency domain are then
     solved in that way too.
@@ -83,14 +165,13 @@ def _try_solver(name: str) -> str:
 
 
 def _try_yee_on_gpu() -> Finding:
-    """A GPU that is there must work, since yee would choose it."""
-    name = "solver yee on a GPU"
+    """Try yee on a GPU. Having none is no fault, but a faulty one is, since yee would use it."""
     try:
         solver = SolverSpec("yee", Settings(accuracy="draft", time_stepping=True)).build_on_gpu()
     except SetupError as error:
-        return Finding(name, False, str(error), needed=False)
+        return Finding(YEE_ON_GPU, False, str(error), needed=False)
     with closing(solver):
-        return _attempt(name, lambda: f"{solver.gpu}; {_try_case(CASES[0], solver, 'draft')}")
+        return _attempt(YEE_ON_GPU, lambda: f"{solver.gpu}; {_try_case(CASES[0], solver, 'draft')}")
 
 
 def _find_gpus() -> str:

@@ -1,4 +1,4 @@
-"""Ray Tune drives the campaigns: each is a trial, and each of its rounds a step."""
+"""Runs campaigns on Ray Tune. Each campaign is a trial, and each of its rounds is a step."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -18,10 +18,11 @@ from metafarm_training.fitting.distributed import has_gpus, training_group
 from metafarm_training.fitting.experiments import run_trials
 from metafarm_training.fitting.placement import Fitter, choosing_fitter
 
-CORES_PER_TRIAL = 4
+CORES_PER_TRIAL = 4  # the cluster's cores for each campaign that runs at the same time
 
 
 def run_campaigns(plans: dict[str, Plan], folder: Folder, watch: Callable[[], None] | None) -> None:
+    """Run each plan to its end, several at once if the cluster has enough cores."""
     cores = int(sum(node["CPU"] for node in possible_nodes()))
     at_once = min(len(plans), max(1, cores // CORES_PER_TRIAL))
     # Where nobody else wants the cores, the solver's actors need not start anew in every round.
@@ -42,7 +43,7 @@ def run_campaigns(plans: dict[str, Plan], folder: Folder, watch: Callable[[], No
 
 
 class Rounds(tune.Trainable):
-    """It has no state to restore: the campaign's folder is the record."""
+    """A trial that runs one campaign. It needs no checkpoint: its state is in its folder."""
 
     def setup(self, config: dict[str, Any], plans: dict[str, Plan], keep_actors: bool) -> None:  # type: ignore[override]
         if keep_actors:
@@ -57,7 +58,7 @@ class Rounds(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         try:
-            if has_gpus(1):  # between fits, the GPU is the fleet's
+            if has_gpus(1):  # the GPU is released after each fit, so that the solvers can use it
                 with choosing_fitter(1, None) as fitter:
                     record = run_round(self.plan, fitter)
             else:

@@ -26,7 +26,11 @@ def run_trials(
     folder: Folder,
     watch: Callable[[], None] | None,
 ) -> list[tune.Result]:
-    """A trial that reports a `refusal` has its error raised here."""
+    """Run the trials and return their results, calling `watch` now and then meanwhile.
+
+    A trial that meets bad input reports the message as the metric `refusal`, so that Tune does
+    not retry it. That message is raised here.
+    """
     with scratch_folder() as scratch, environment(SETTINGS):
         grid = tune.Tuner(
             trainable,

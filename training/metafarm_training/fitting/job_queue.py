@@ -1,4 +1,4 @@
-"""Where a group of training workers finds its next job. It lives on the node that asks for them."""
+"""The actor through which a command hands fits to its training workers, on the command's node."""
 
 import asyncio
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class JobQueue:
-    """A job stays here until it is answered, so a group that is restarted finds it again."""
+    """A queue of fits. Each stays until it is answered, so restarted workers find it again."""
 
     def __init__(self) -> None:
         self._jobs: dict[int, asyncio.Future[Any]] = defaultdict(asyncio.Future)
@@ -16,6 +16,7 @@ class JobQueue:
         self._progress: tuple[str, int, int] | None = None
 
     async def ask(self, job: Any) -> Any:
+        """Add a job, and return its answer. The job None tells the workers to end."""
         number, self._asked = self._asked, self._asked + 1
         self._jobs[number].set_result(job)
         try:
@@ -24,6 +25,7 @@ class JobQueue:
             del self._answers[number]
 
     async def job(self, at_least: int) -> tuple[int, Any]:
+        """Wait for the first unanswered job from number `at_least` on; return its number too."""
         number = max(at_least, self._answered)
         return number, await self._jobs[number]
 
@@ -36,9 +38,9 @@ class JobQueue:
         self._progress = title, done, steps
 
     async def progress(self) -> tuple[str, int, int] | None:
-        """What the first worker last noted of the job in hand."""
+        """Return the title, steps done and total steps that were last noted for the current job."""
         return self._progress
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Reach this node's files, so that no disk need be shared."""
+        """Run a function on this node. Workers reach its files this way, with no shared disk."""
         return await asyncio.to_thread(function, *arguments)

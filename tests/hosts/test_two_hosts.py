@@ -1,0 +1,34 @@
+"""Two hosts with one core each, started as the docs say for lab machines, and S3."""
+
+import pytest
+
+from helpers import saved, scripted_study
+from hosts.lab import SECRET
+from hosts.work import SCRIPTED, clean_run, recipe, stored
+
+
+@pytest.fixture(scope="module")
+def hosts(lab):
+    head, other = lab.add("head"), lab.add("other")
+    lab.serve_aws()
+    head.start_head(cpus=1)
+    other.join(head)
+    return head, other
+
+
+def test_rows_and_a_model_reach_s3_with_keys_that_only_the_command_has(hosts, tmp_path):
+    head, other = hosts
+    head.write("study.yaml", saved(scripted_study(), tmp_path).read_text())
+    head.write("recipe.yaml", recipe(20))
+    head.metafarm(
+        f"simulate study.yaml --out s3://farm/data --grid {SCRIPTED} --address auto"
+    ).finish()
+    assert stored(head, "s3://farm/data") == clean_run(0)
+
+    options = "--out s3://farm/model --recipe recipe.yaml --workers 2 --address auto"
+    training = head.metafarm(f"train s3://farm/data {options}")
+    training.until(lambda: all(h.processes("ray::RayTrainWorker") for h in hosts), "both trained")
+    assert not head.processes(SECRET) + other.processes(SECRET)
+    training.finish()
+    for host in hosts:
+        assert not host.run(f"grep -rlF {SECRET} /tmp/ray", status=1)
