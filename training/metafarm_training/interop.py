@@ -14,7 +14,6 @@ from metafarm.study.sampling import sample
 from metafarm_training.data.examples import Datasets, open_examples
 from metafarm_training.models.loading import load_surrogate
 from metafarm_training.models.surrogate import Surrogate
-from metafarm_training.papers.image_network import ImageCNN
 
 
 def torch_dataset(datasets: Datasets) -> Dataset[dict[str, Tensor]]:
@@ -60,7 +59,7 @@ def export_model(model: Location | Surrogate, out: str | PathLike[str]) -> None:
         None.
     """
     surrogate, out = load_surrogate(model), Path(out)
-    if isinstance(surrogate.network, ImageCNN):
+    if not surrogate.network.exportable:
         raise InputError(
             "This model cannot be exported: its input is a picture of the structure, which only "
             "metafarm can draw. Train another architecture."

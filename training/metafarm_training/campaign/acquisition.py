@@ -16,7 +16,7 @@ from metafarm_training.campaign.batch_selection import METHODS, Pool, thinned
 from metafarm_training.data.examples import structure_keys
 from metafarm_training.models.screening import screen
 from metafarm_training.models.surrogate import Surrogate
-from metafarm_training.networks.mlp import Components
+from metafarm_training.networks.mlp import PrincipalComponents
 
 Strategy = Literal["active", "sobol", "random", "variance", "lcmd", "top"]
 ACTIVE = "variance"  # the selection method of the strategy `active`
@@ -33,7 +33,7 @@ PROMISING_SHARE = 0.04  # with a goal, only this best share of the candidates is
 
 def disagreement_at(model: Surrogate, points: Real) -> Real:
     """Return how far the model's members disagree at points of shape (rows, parameters)."""
-    if isinstance(model.network, Components):  # its own way is much quicker
+    if isinstance(model.network, PrincipalComponents):  # its own way is much quicker
         return model.network.spread(torch.tensor(points, dtype=torch.float32)).numpy()
     return model.disagreement(points)
 

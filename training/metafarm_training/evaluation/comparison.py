@@ -1,4 +1,4 @@
-"""`compare`: several recipes, over several seeds, on the same rows."""
+"""`compare`: trains several recipes with several seeds on the same rows."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -85,7 +85,7 @@ def compare(
     for recipe in chosen.values():
         require_room(len(held), held.study.keeping(recipe.outputs))
     folder.require_own(COMPARISON, "losses.png")
-    if not folder.has(COMPARISON):  # the mark lets an interrupted comparison continue
+    if not folder.has(COMPARISON):  # written first, so that an interrupted one can continue
         folder.require_empty("a comparison")
         folder.write_json(COMPARISON, {"format_version": FORMAT_VERSION})
     shared = _shared_output(chosen, examples.study, output)
@@ -101,7 +101,7 @@ def compare(
                 if watch:
                     watch(f"training {name}, seed {seed}")
                 place = folder / places[name] / f"seed-{seed}"
-                # Recipes that begin alike share those stages.
+                # A recipe that only adds stages to one that is done starts from that one's model.
                 before = next((m for m in done if _continues(recipe, m.recipe)), None)
                 first = before or (pretrained if recipe.needs_start else None)
                 skipped = len(before.recipe.stages) if before else 0
@@ -129,7 +129,7 @@ def compare(
 
 
 def _table(runs: dict[str, list[dict[str, float]]]) -> list[list[str]]:
-    """A header, and each recipe's mean and standard deviation over the seeds."""
+    """Return a header, and then each recipe's mean and standard deviation over the seeds."""
     keys = list(dict.fromkeys(key for own in runs.values() for key in own[0]))
 
     def cell(values: list[float]) -> str:
@@ -143,6 +143,7 @@ def _table(runs: dict[str, list[dict[str, float]]]) -> list[list[str]]:
 
 
 def _shared_output(recipes: dict[str, Recipe], study: Study, wanted: str | None) -> str:
+    """Return the column to compare, which every recipe must predict."""
     kept = [study.keeping(recipe.outputs).outputs for recipe in recipes.values()]
     shared = [n for n in (study.main_output, *study.outputs) if all(n in own for own in kept)]
     if not shared or (wanted and wanted not in shared):
@@ -151,6 +152,7 @@ def _shared_output(recipes: dict[str, Recipe], study: Study, wanted: str | None)
 
 
 def _continues(recipe: Recipe, earlier: Recipe) -> bool:
+    """Say whether a recipe is the `earlier` one with further stages."""
     count = len(earlier.stages)
     beginning = recipe.model_copy(update={"stages": recipe.stages[:count]})
     return count < len(recipe.stages) and beginning == earlier

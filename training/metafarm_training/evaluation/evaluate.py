@@ -1,4 +1,4 @@
-"""`evaluate`: a model's errors on rows that it has not seen, as figures and pictures."""
+"""`evaluate`: measures a model on rows that it has not seen, and writes the results."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ from metafarm_training.models.model_folder import Model
 FORMAT_VERSION = 1
 EVALUATION, ERRORS = "evaluation.json", "errors.parquet"
 PICTURES = ("histograms.png", "worst.png", "uncertainty.png")
-MAX_VALUES = 50_000_000  # test rows times each row's values, which are all held in memory
+MAX_VALUES = 50_000_000  # the most test rows × values per row, since all are held in memory
 BYTES_PER_VALUE = 40
 
 
@@ -132,13 +132,14 @@ def require_room(rows: int, study: Study) -> None:
 def examine(
     model: Model, test: Examples, output: str | None, simulate: Simulate | None
 ) -> Findings:
+    """Measure a model of either kind on the test rows."""
     if isinstance(model, Inverse):
         return examine_inverse(model, test, simulate)
     return examine_surrogate(load_surrogate(model), test, output, simulate)
 
 
 def simulator(test: Examples, folder: Folder, address: str | None, job: str) -> Simulate | None:
-    """Simulates as the test rows were, into `folder/checks`."""
+    """Return a function that simulates with the test rows' solver, into `folder/checks`."""
     name, accuracy = test.header.solver.name, test.header.solver.settings.accuracy
     if name not in solver_names():  # the rows were imported
         return None

@@ -1,4 +1,4 @@
-"""The report's charts."""
+"""The plots of campaign reports, evaluations, comparisons and sweeps."""
 
 import textwrap
 from collections.abc import Collection, Mapping
@@ -20,13 +20,14 @@ if TYPE_CHECKING:  # a sweep is drawn without importing torch
     from metafarm_training.data.examples import Examples
     from metafarm_training.models.surrogate import Surrogate
 
-SHOWN = 60  # spectra; more only make a smear
+MAX_SPECTRA = 60  # in one plot; more could not be told apart
 COSTS = {"rows": "simulations", "solver_cpu_seconds": "solver CPU seconds"}
 
 
 def spectra(examples: Examples, output: str) -> Figure:
+    """Draw one output of the first rows of a dataset."""
     figure, (axes,) = new_figure()
-    values = examples.study.split(examples.take(slice(SHOWN)).values)[output]
+    values = examples.study.split(examples.take(slice(MAX_SPECTRA)).values)[output]
     x, order = spectral_axis(axes, examples.study, output)
     axes.plot(x, values[:, order].T, _style(x), color=BLUE, alpha=0.25, linewidth=0.8)
     axes.set_ylabel(output)
@@ -36,7 +37,7 @@ def spectra(examples: Examples, output: str) -> Figure:
 def learning_curves(
     curves: Mapping[str, list[list[dict[str, Any]]]], output: str, costs: Collection[str] = COSTS
 ) -> Figure:
-    """Each strategy's seeds as thin lines, against each of the costs."""
+    """Draw the test error against each cost: seeds as thin lines, their geometric mean thick."""
     figure, panels = new_figure(len(costs))
     for axes, cost in zip(panels, costs, strict=True):
         for at, (name, seeds) in enumerate(curves.items()):
@@ -54,7 +55,7 @@ def learning_curves(
 
 
 def sampled(study: Study, rounds: list[dict[str, Any]]) -> Figure:
-    """Each round's points, over pairs of parameters. An array parameter shows its mean."""
+    """Draw each round's points over pairs of parameters. An array parameter shows its mean."""
     space = study.space
     pairs = list(combinations(space.parameters, 2))[:6] or [(next(iter(space.parameters)), "")]
     figure, panels = new_figure(len(pairs), columns=min(3, len(pairs)))
@@ -73,7 +74,7 @@ def sampled(study: Study, rounds: list[dict[str, Any]]) -> Figure:
 def cases(
     study: Study, output: str, truth: Real, mean: Real, std: Real, titles: Mapping[int, str]
 ) -> Figure:
-    """The prediction and the truth of the rows in `titles`."""
+    """Draw the predicted and the simulated spectrum of each row whose index is in `titles`."""
     figure, panels = new_figure(len(titles))
     for axes, (row, title) in zip(panels, titles.items(), strict=True):
         x, order = spectral_axis(axes, study, output)
@@ -86,6 +87,7 @@ def cases(
 
 
 def test_cases(surrogate: Surrogate, test: Examples, output: str) -> Figure:
+    """Draw the best, the median and the worst predicted test spectrum."""
     arrays = (test.values, *surrogate.evaluate(test.points))
     truth, mean, std = (test.study.split(array)[output] for array in arrays)
     ranked = np.argsort(((mean - truth) ** 2).mean(axis=1))[[0, len(truth) // 2, -1]].tolist()
@@ -94,6 +96,7 @@ def test_cases(surrogate: Surrogate, test: Examples, output: str) -> Figure:
 
 
 def histograms(errors: Mapping[str, Real], subject: str) -> Figure:
+    """Draw the distribution of each kind of error over the test rows."""
     figure, panels = new_figure(len(errors))
     for axes, (name, values) in zip(panels, errors.items(), strict=True):
         values = np.maximum(values, 1e-16)
@@ -106,15 +109,17 @@ def histograms(errors: Mapping[str, Real], subject: str) -> Figure:
 
 
 def uncertainty(error: Real, std: Real) -> Figure:
-    """Whether the intervals hold as often as they say, and are widest where the errors are."""
+    """Draw how often the predicted intervals hold the truth, and how they track the errors."""
     figure, (held, ranked) = new_figure(2)
     levels = np.linspace(0.02, 0.99, 40)
     ratios = np.sort(abs(error) / (std + 1e-12), axis=None)
     held.plot(levels, ratios.searchsorted(ndtri((1 + levels) / 2)) / len(ratios), color=BLUE)
-    held.set(xlabel="the interval's stated probability", ylabel="share of values inside it")
+    held.set(
+        xlabel="probability of the predicted interval", ylabel="share of true values inside it"
+    )
     stated, found = (np.sqrt((a**2).mean(axis=1)) + 1e-12 for a in (std, error))
     ranked.loglog(stated, found, ".", color=BLUE, alpha=0.6)
-    ranked.set(xlabel="a row's stated deviation", ylabel="its RMS error")
+    ranked.set(xlabel="predicted standard deviation", ylabel="actual RMS error")
     for axes, ends in ((held, [0, 1]), (ranked, [stated.min(), stated.max()])):
         axes.plot(ends, ends, ":", color=GREY)
     # A log axis has too many labels, or none, where it spans about a decade or less.
@@ -125,6 +130,7 @@ def uncertainty(error: Real, std: Real) -> Figure:
 
 
 def losses(histories: Mapping[str, list[dict[str, float]]]) -> Figure:
+    """Draw each fit's training and validation loss against the epoch."""
     figure, panels = new_figure(len(histories))
     for axes, (name, history) in zip(panels, histories.items(), strict=True):
         ends = {entry["stage"]: entry["epoch"] for entry in history}
@@ -138,6 +144,7 @@ def losses(histories: Mapping[str, list[dict[str, float]]]) -> Figure:
 
 
 def sweep(study: Study, output: str, curves: Mapping[str, Real]) -> Figure:
+    """Draw a family of spectra. The first is the reference, and is drawn darker."""
     figure, (axes,) = new_figure(width=9)
     x, order = spectral_axis(axes, study, output)
     for at, (name, curve) in enumerate(curves.items()):
@@ -149,6 +156,7 @@ def sweep(study: Study, output: str, curves: Mapping[str, Real]) -> Figure:
 
 
 def design_curves(study: Study, design: dict[str, Any]) -> Figure:
+    """Draw a design's predicted spectrum, each solver's spectrum, and any target."""
     figure, (axes,) = new_figure(width=9)
     x, order = spectral_axis(axes, study, design["output"])
     curves = {name: np.array(curve)[order] for name, curve in design["curves"].items()}

@@ -1,4 +1,4 @@
-"""What a test set shows of a model."""
+"""Measures a surrogate or an inverse model on test rows, as tables and pictures."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,19 +18,22 @@ from metafarm_training.evaluation.metrics import measure, resonance_errors
 from metafarm_training.models.inverse import Inverse
 from metafarm_training.models.surrogate import Surrogate
 
-WORST, LOCAL_SITES = 6, 1300
-DELTA = 0.1  # of the Huber loss, as in the metalens paper
-# Simulates a study's points, under a label, and returns each output.
+WORST_ROWS = 6  # that are listed and drawn
+LOCAL_SITES = 1300  # the most sites for which the local approximation is simulated
+# Simulates points of a study into a dataset with the given label, and returns each output.
 Simulate = Callable[[Study, Real, str], dict[str, Real]]
 
 
 @dataclass(frozen=True)
 class Findings:
-    """
+    """The errors of one model on one test set.
+
     Attributes:
-        headline: The figures by which models are compared.
-        tables: By title, then by row, then by figure.
-        rows: Each test row's errors. The first kind ranks them.
+        output: The column that is ranked and drawn. An inverse model has none.
+        headline: The figures by which `compare` compares models.
+        tables: All figures, by the table's title, then by its row, then by the figure's name.
+        rows: Each kind of error, with a value for each test row. The first kind ranks the rows.
+        pictures: Functions that draw each picture, by its name.
     """
 
     output: str | None
@@ -41,12 +44,14 @@ class Findings:
 
 
 def worst_rows(rows: dict[str, Real]) -> list[int]:
-    return np.argsort(-next(iter(rows.values())))[:WORST].tolist()
+    """Return the indexes of the test rows with the largest errors, the worst first."""
+    return np.argsort(-next(iter(rows.values())))[:WORST_ROWS].tolist()
 
 
 def examine_surrogate(
     model: Surrogate, test: Examples, output: str | None, simulate: Simulate | None
 ) -> Findings:
+    """Compare predictions with test rows. `simulate` is for a macrocell's baseline."""
     study, output = model.study, output or model.study.main_output
     if output not in study.outputs:
         raise InputError(f"The model has no column {output!r}. {suggestion(output, study.outputs)}")
@@ -78,7 +83,10 @@ def examine_surrogate(
 
 
 def local_approximation(test: Examples, simulate: Simulate) -> dict[str, float]:
-    """The errors of giving each site the field of a uniform array of it."""
+    """Return the errors of the local periodic approximation on a macrocell's test rows.
+
+    That approximation gives each site the field of an array in which all sites are like it.
+    """
     study, site = test.study, test.study.resized(1, 1)
     sites = study.output_size(study.main_output) // len(study.light.wavelengths)
     test = test.take(slice(max(1, LOCAL_SITES // sites)))
@@ -97,7 +105,11 @@ def local_approximation(test: Examples, simulate: Simulate) -> dict[str, float]:
 def field_errors(
     study: Study, predicted: dict[str, Real], truth: dict[str, Real]
 ) -> dict[str, float]:
-    """Of the co-polarised field: the MAE of its real and imaginary parts, and of their modulus."""
+    """Return two mean absolute errors of the co-polarised field.
+
+    `part_mae` is over the real and imaginary parts, and `complex_mae` is the mean modulus of the
+    complex error.
+    """
     names = [
         n for n, o in study.outputs.items() if o.quantity == "field" and o.component == o.source
     ]
@@ -110,18 +122,22 @@ def field_errors(
 
 
 def examine_inverse(model: Inverse, test: Examples, simulate: Simulate | None) -> Findings:
-    """`simulate`, if given, is asked what the proposed structures really do."""
+    """Have the model propose a structure for each test row's response, and measure the result.
+
+    If `simulate` is given, the proposals are simulated, to find the response that they really have.
+    """
     study, wanted = model.study, model.read(test.values).numpy()
     goal, proposed = model.embedded(test.values), model.propose(wanted)
+    delta = model.response.huber_delta
     off = model.parameter_errors(proposed, test.points)
     rows = {f"{name}_error": off[:, at.start] for name, at in study.space.slices.items()}
     found = {name.replace("_error", "_mae"): float(errors.mean()) for name, errors in rows.items()}
     for name, points in (("forward_loss", test.points), ("inverse_loss", proposed)):
         if (expected := model.respond(points)) is not None:
-            found[name] = float(huber(DELTA, expected - goal).mean())
+            found[name] = float(huber(delta, expected - goal).mean())
     if simulate:
         again = np.hstack(list(simulate(study, proposed, "proposed").values()))
-        rows = {"simulated_loss": huber(DELTA, model.embedded(again) - goal).mean(axis=1)} | rows
+        rows = {"simulated_loss": huber(delta, model.embedded(again) - goal).mean(axis=1)} | rows
         found["simulated_loss"] = float(rows["simulated_loss"].mean())
         if model.response.phases:
             turn = np.angle(np.exp(1j * (model.read(again).numpy() - wanted)), deg=True)

@@ -1,4 +1,4 @@
-"""How far a surrogate's spectra are from the truth."""
+"""The error measures of a surrogate's spectra."""
 
 from typing import TYPE_CHECKING
 
@@ -11,16 +11,16 @@ from metafarm.study import Study
 from metafarm.study.outputs import POWERS
 from metafarm_training.models.intervals import NINETY_PERCENT
 
-if TYPE_CHECKING:  # `band_weights` is used where torch is not needed
+if TYPE_CHECKING:  # importing these would load torch
     from metafarm_training.data.examples import Examples
     from metafarm_training.models.surrogate import Surrogate
 
-RESOLVED = 50  # wavelengths, below which no line is looked for
-ROUNDING = 1e-7
+MIN_LINE_WAVELENGTHS = 50  # a spectrum with fewer samples is not searched for resonances
+ROUNDING = 1e-7  # an error within float32's rounding always counts as inside the interval
 
 
 def score(surrogate: Surrogate, test: Examples) -> dict[str, dict[str, float]]:
-    """`measure` for each output."""
+    """Return the figures of `measure` for each of the surrogate's outputs."""
     test = test.keeping(list(surrogate.study.outputs))
     arrays = (test.values, *surrogate.evaluate(test.points))
     truth, mean, std = map(surrogate.study.split, arrays)
@@ -28,9 +28,11 @@ def score(surrogate: Surrogate, test: Examples) -> dict[str, dict[str, float]]:
 
 
 def measure(study: Study, name: str, truth: Real, mean: Real, std: Real) -> dict[str, float]:
-    """MSE, MAE, how often the truth lies in the 90% interval, and a power spectrum's own errors.
+    """Return the errors of one output, from arrays of shape (rows, wavelengths).
 
-    `rank_correlation` is between the rows' stated and real errors.
+    They are `mse`, `mae`, `coverage` (the share of true values inside the 90% interval) and
+    `rank_correlation` (between the rows' predicted and actual errors). A power spectrum also gets
+    the errors of its shape, of its mean over the band, and of its extremum's wavelength.
     """
     from scipy.stats import spearmanr  # slow to import
 
@@ -56,9 +58,12 @@ def measure(study: Study, name: str, truth: Real, mean: Real, std: Real) -> dict
 
 
 def resonance_errors(study: Study, truth: Real, mean: Real) -> dict[str, float] | None:
-    """Compares the longest-wavelength line of each spectrum, if most structures have a line."""
+    """Compare the wavelength and Q of each spectrum's longest-wavelength resonance.
+
+    Returns None unless at least half of the true spectra have a resonance.
+    """
     wavelengths = study.light.wavelengths
-    if len(wavelengths) < RESOLVED:
+    if len(wavelengths) < MIN_LINE_WAVELENGTHS:
         return None
     pairs = [
         (lines[0], find_resonances(wavelengths, predicted))

@@ -16,7 +16,7 @@ from metafarm_training.fitting.batches import Batch, Batches, encode, tensors
 from metafarm_training.fitting.optimizers import Optimizer, build_optimizer
 from metafarm_training.fitting.precision import training_arithmetic
 from metafarm_training.fitting.process import TrainingProcess
-from metafarm_training.networks import Moment, Network
+from metafarm_training.networks import Network, TrainingPosition
 from metafarm_training.networks.weights import State, pack
 from metafarm_training.recipes.recipe import Recipe, Stage
 
@@ -150,7 +150,7 @@ class _Fit:
             worker.advance(title, step, steps)
             epoch, at = divmod(step, per_epoch)
             batch = self.batches.take(network, stage.batch, number, epoch, at)
-            moment = Moment(stage.trains, step, (step + 1) / steps)
+            moment = TrainingPosition(stage.trains, step, (step + 1) / steps)
             for gradient in gradients:
                 gradient.zero_()
             if len(batch.inputs):
@@ -175,7 +175,7 @@ class _Fit:
         if best:
             network.load_state_dict(best)
 
-    def _loss(self, batch: Batch, stage: Stage, epoch: float, moment: Moment) -> Tensor:
+    def _loss(self, batch: Batch, stage: Stage, epoch: float, moment: TrainingPosition) -> Tensor:
         mixed = self.task.recipe.precision == "mixed"
         with torch.autocast(self.worker.device.type, torch.bfloat16, enabled=mixed):
             errors = self.network.errors(batch.inputs, batch.targets, moment)
@@ -195,7 +195,7 @@ class _Fit:
         parts = (array.split(self.network.rows_at_once) for array in self.held or ())
         for inputs, targets in zip(*parts, strict=True):
             batch = Batch(inputs, targets, len(self.validation[0]))
-            held += self._loss(batch, stage, math.inf, Moment(stage.trains))
+            held += self._loss(batch, stage, math.inf, TrainingPosition(stage.trains))
         worker.add_all([running, held])
         losses = [float(running[0] / running[1]), float(held)]
         running.zero_()

@@ -16,7 +16,7 @@ from metafarm_training.data.examples import Rows
 from metafarm_training.models.model_folder import Model
 from metafarm_training.models.surrogate import Surrogate
 from metafarm_training.networks.inverse_inputs import InverseInputs
-from metafarm_training.networks.inverting import Inverting
+from metafarm_training.networks.inverse_network import InverseNetwork
 
 LIBRARY_SIZE = 4096  # sampled structures, among which a search finds its starting points
 SEARCH_STARTS, SEARCH_STEPS = 3, 8
@@ -39,7 +39,7 @@ class Inverse(Model):
     @cached_property
     def surrogate(self) -> Surrogate | None:
         """The surrogate that is searched, or None if the network inverts directly."""
-        return None if isinstance(self.network, Inverting) else self.as_kind(Surrogate)
+        return None if isinstance(self.network, InverseNetwork) else self.as_kind(Surrogate)
 
     def propose(self, wanted: Real) -> Real:
         """Propose a structure for each wanted response.
@@ -57,7 +57,7 @@ class Inverse(Model):
         if goal.shape[1:] != shape or not len(goal) or not goal.isfinite().all():
             raise InputError(f"Responses must be finite, with shape (n, {shape[0]}, {shape[1]}).")
         parts = goal.split(self.network.rows_at_once)
-        if not isinstance(self.network, Inverting):
+        if not isinstance(self.network, InverseNetwork):
             return np.vstack([self._search(self.response.embed(part).numpy()) for part in parts])
         scaled = torch.cat([self.network.propose(part) for part in parts]).double().numpy()
         points = self._nearest_allowed((scaled + 1) / 2)
@@ -77,7 +77,7 @@ class Inverse(Model):
             Shape (rows, features), or None if the network only goes from responses to parameters.
         """
         network, batch = self.network, torch.tensor(points, dtype=torch.float32)
-        if isinstance(network, Inverting):
+        if isinstance(network, InverseNetwork):
             found = network.respond(network.inputs(batch))
             return None if found is None else found.numpy()
         assert self.surrogate

@@ -1,24 +1,13 @@
-"""Networks, named by architecture."""
+"""The general network architectures. The papers' baseline networks are in `papers`."""
 
-from importlib import import_module
+from metafarm_training.networks.network import Network, TrainingPosition
 
-from metafarm_training.networks.network import Moment, Network
+__all__ = ["ARCHITECTURES", "Network", "TrainingPosition"]
 
-__all__ = ["ARCHITECTURES", "Moment", "Network", "architecture"]
-
+# Each class is imported when a recipe first names its architecture.
 ARCHITECTURES = {
-    "mlp": "networks.mlp.Components",
-    "rational": "networks.rational.Rational",
-    "dense": "networks.dense.Dense",
-    "conv1d": "networks.dense.Conv1d",
-    "scattering": "networks.scattering.MultipleScattering",
-    "windows": "papers.window_network.Windows",
-    "tandem": "networks.inverting.Tandem",
-    "sequence": "papers.sequence_network.Sequence",
-    "image-cnn": "papers.image_network.ImageCNN",
+    "mlp": f"{__name__}.mlp:PrincipalComponents",
+    "rational": f"{__name__}.rational:Rational",
+    "dense": f"{__name__}.dense:Dense",
+    "scattering": f"{__name__}.scattering:MultipleScattering",
 }
-
-
-def architecture(name: str) -> type[Network]:
-    module, _, kind = ARCHITECTURES[name].rpartition(".")
-    return getattr(import_module(f"metafarm_training.{module}"), kind)

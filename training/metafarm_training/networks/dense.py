@@ -1,4 +1,4 @@
-"""Plain networks from parameters to power spectra, as the absorber paper has them."""
+"""A plain fully connected network from parameters to power spectra, and its building blocks."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -22,7 +22,7 @@ def activation(name: Activation) -> nn.Module:
 
 
 def dense_layers(sizes: Sequence[int], name: Activation = "relu") -> nn.Sequential:
-    """The last layer is linear."""
+    """Build fully connected layers of these widths. The last one has no activation."""
     layers = [m for pair in pairwise(sizes) for m in (nn.Linear(*pair), activation(name))]
     return nn.Sequential(*layers[:-1])
 
@@ -35,11 +35,13 @@ def require_powers(study: Study) -> None:
 
 
 class Dense(Network):
+    """One fully connected network, whose sigmoid keeps each power between 0 and 1."""
+
     class Settings(Spec):
         hidden: Widths = (400, 400, 400)
         activation: Activation = "relu"
 
-    usual: Tensor
+    usual: Tensor  # the logit of the mean spectrum
 
     def __init__(self, settings: Settings, study: Study, members: int) -> None:
         super().__init__(settings, study, members)
@@ -48,7 +50,10 @@ class Dense(Network):
         self.register_buffer("usual", torch.zeros(study.output_count))
 
     def adapt(self, points: Tensor, values: Tensor) -> None:
-        """Start from the mean. On its way down from a half, Adam would saturate the sigmoid."""
+        """Offset the outputs so that training starts from the mean spectrum.
+
+        From a start at 0.5, Adam would overshoot small powers and saturate the sigmoid.
+        """
         if not self.usual.any():
             self.usual.copy_(values.mean(dim=0).logit(1e-3))
 
@@ -57,17 +62,3 @@ class Dense(Network):
 
     def outputs(self, inputs: Tensor) -> Tensor:
         return (self.layers(inputs) + self.usual).sigmoid()[None]
-
-
-class Conv1d(Dense):
-    """Convolutions run along the list of parameters, before the dense layers."""
-
-    class Settings(Dense.Settings):
-        channels: Widths = (32, 64)
-
-    def _layers(self, inputs: int, outputs: int) -> nn.Module:
-        channels = [1, *self.settings.channels]
-        layers: list[nn.Module] = [nn.Unflatten(1, (1, inputs))]
-        for before, after in pairwise(channels):
-            layers += [nn.Conv1d(before, after, 3, padding=1), activation(self.settings.activation)]
-        return nn.Sequential(*layers, nn.Flatten(), super()._layers(channels[-1] * inputs, outputs))

@@ -1,4 +1,4 @@
-"""Ensembles of perceptrons, evaluated together as batched matrix products."""
+"""Ensembles of multilayer perceptrons, evaluated together as batched matrix products."""
 
 from itertools import pairwise
 
@@ -10,20 +10,26 @@ from torch import Tensor, nn
 from metafarm.common.strict import Spec
 from metafarm.study import Study
 from metafarm.study.symmetric_copies import find_cycles
-from metafarm_training.networks.network import Moment, Network
+from metafarm_training.networks.network import Network, TrainingPosition
 
-CACHED = 500_000  # predicted values at once; more leave the cache, and take several times as long
-DRAFT = 0.1  # a small input, as a draft is nearly the same structure
+# More predicted values than this in one batch overflow the CPU's cache, which is much slower.
+CACHE_VALUES = 500_000
+DRAFT_INPUT = 0.1  # the input that marks a draft; small, as its spectrum is nearly the same
 
 
 class Size(Spec):
+    """The width and the number of a perceptron's hidden layers."""
+
     width: PositiveInt = Field(64, le=4096)
     depth: PositiveInt = Field(4, le=32)
-    sharpness: PositiveFloat = 1.0  # of the first layer at the start; more suits finer detail
+    sharpness: PositiveFloat = 1.0  # scales the first layer's initial weights, for finer detail
 
 
 class Perceptrons(nn.Module):
-    """Maps [row, input] to [member, row, output]. A layer's last row is its bias."""
+    """An ensemble that maps (rows, inputs) to (members, rows, outputs).
+
+    Each layer is one tensor of shape (members, inputs + 1, outputs), whose last row is the bias.
+    """
 
     def __init__(self, members: int, inputs: int, size: Size, outputs: int) -> None:
         super().__init__()
@@ -43,15 +49,15 @@ class Perceptrons(nn.Module):
         return x
 
 
-class Smooth(Network):
-    """A base for ensembles of perceptrons on the parameters, which can learn from drafts too."""
+class PerceptronEnsemble(Network):
+    """The base of the ensembles that read the parameters, and can learn from drafts too."""
 
     ensemble, pointwise, takes_drafts = True, False, True
 
     def __init__(self, settings: Size, study: Study, members: int) -> None:
         super().__init__(settings, study, members)
         self.rows_at_once = min(
-            self.rows_at_once, max(16, CACHED // (members * study.output_count))
+            self.rows_at_once, max(16, CACHE_VALUES // (members * study.output_count))
         )
         cycles = find_cycles(study)
         self._cycles, self._plain = (
@@ -61,14 +67,19 @@ class Smooth(Network):
         self.features = len(cycles) + len(self._cycles) + 1
 
     def inputs(self, points: Tensor) -> Tensor:
-        """A parameter that goes round in a cycle is put on a circle. Drafts are marked last."""
+        """Scale the parameters, and give each periodic one as a cosine and a sine.
+
+        The last input marks the drafts. They are the points with a 1 in an extra last column.
+        """
         size = len(self.center)
         scaled, mark = super().inputs(points[:, :size]), points[:, size:].sum(dim=1, keepdim=True)
         turn = torch.pi * scaled[:, self._cycles]
-        return torch.cat([scaled[:, self._plain], turn.cos(), turn.sin(), DRAFT * mark], dim=1)
+        return torch.cat(
+            [scaled[:, self._plain], turn.cos(), turn.sin(), DRAFT_INPUT * mark], dim=1
+        )
 
 
-class Components(Smooth):
+class PrincipalComponents(PerceptronEnsemble):
     """Each member predicts the weights of the outputs' leading principal components."""
 
     class Settings(Size):
@@ -76,7 +87,7 @@ class Components(Smooth):
 
     mean: Tensor
     basis: Tensor  # orthonormal rows, or zeros beyond the data's rank
-    scale: Tensor  # of each component, as the perceptrons see it
+    scale: Tensor  # the factor from each of the perceptrons' outputs to its component's weight
 
     def __init__(self, settings: Settings, study: Study, members: int) -> None:
         super().__init__(settings, study, members)
@@ -90,15 +101,15 @@ class Components(Smooth):
     def adapt(self, points: Tensor, values: Tensor) -> None:
         before, offset = self.scale[:, None] * self.basis, self.mean - values.mean(dim=0)
         self.mean.copy_(values.mean(dim=0))
-        # There are fewer rows than values as a rule, and a tall matrix is decomposed faster.
+        # There are usually fewer rows than values, and the transposed, tall matrix is faster.
         directions, sizes, _ = torch.linalg.svd((values - self.mean).T, full_matrices=False)
         count = min(len(self.basis), len(sizes))
         spread = nn.functional.pad(sizes[:count], (0, len(self.basis) - count))
         spread = spread / len(values) ** 0.5 + 1e-9
         self.basis.zero_()[:count] = directions.T[:count]
-        # Halfway to white: small components are neither drowned nor blown up with their noise.
+        # Whiten halfway, so that small components are learnt without amplifying their noise.
         self.scale.copy_((spread.clip(min=1e-4 * spread[0]) * spread[0]).sqrt())
-        if before.any():  # trained weights go on predicting what they did
+        if before.any():  # convert trained weights to the new basis, keeping their predictions
             last, into = self.perceptrons.layers[-1], self.basis.T / self.scale
             last.copy_(last @ (before @ into))
             last[:, -1] += offset @ into
@@ -107,7 +118,7 @@ class Components(Smooth):
         return (self.perceptrons(inputs) * self.scale) @ self.basis + self.mean
 
     def spread(self, points: Tensor) -> Tensor:
-        """The members' root mean square deviation over the outputs, at [row, parameter] points.
+        """Return the members' root mean square deviation over the outputs, shape (rows,).
 
         The basis is orthonormal, so the components give it without expanding them into spectra.
         """
@@ -117,5 +128,5 @@ class Components(Smooth):
     def encode(self, points: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         return self.inputs(points), (values - self.mean) @ self.basis.T
 
-    def errors(self, inputs: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def errors(self, inputs: Tensor, targets: Tensor, position: TrainingPosition) -> Tensor:
         return (self.perceptrons(inputs) * self.scale - targets) / self.scale[0]

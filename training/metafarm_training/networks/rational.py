@@ -1,9 +1,10 @@
-"""Spectra as ratios of polynomials in frequency, whose coefficients perceptrons predict.
+"""A network that predicts spectra as ratios of polynomials in frequency.
 
-A resonance is a root of the denominator D, which all that one polarisation excites share. As the
-structure changes, a sharp line jumps from sample to sample, but the coefficients move smoothly, and
-no mode need be followed through a crossing. Each amplitude is N/D. A power is that of its
-amplitudes, plus P/|D|² for what they leave out: other orders, and loss.
+Perceptrons predict the coefficients. Each complex amplitude is N/D, and all outputs of one incident
+polarisation share the denominator D, whose roots are the resonances. As the structure changes, a
+sharp line jumps from one wavelength sample to the next, but the coefficients change smoothly, even
+where two modes cross. A power is the sum of its squared amplitudes, plus P/|D|² for what those
+leave out: other diffraction orders, and absorption.
 """
 
 import numpy as np
@@ -14,21 +15,25 @@ from torch import Tensor
 
 from metafarm.study import Study
 from metafarm.study.outputs import AMPLITUDE_OF
-from metafarm_training.networks.mlp import Perceptrons, Size, Smooth
-from metafarm_training.networks.network import Moment
+from metafarm_training.networks.mlp import PerceptronEnsemble, Perceptrons, Size
+from metafarm_training.networks.network import TrainingPosition
 
-WAVELENGTHS_PER_STEP = 128
-# Training is on |N − aD|, which has no poles to trap it, divided by |D| to a power that rises to
-# this. At 1 it would be the true error, where a line that is one width off is best left out.
-FOCUS = 0.5
-# A spare root of D may sit on either side of the real axis, and ruins the spectrum where it
-# changes sides. Causality puts all roots below, so that D's phase only falls. A rise costs this.
-ACAUSAL = 0.01
+WAVELENGTHS_PER_STEP = 128  # a longer spectrum is subsampled, with another offset at each step
+# For a true amplitude a, the loss is |N − aD| / |D|^p. At p = 0 it has no poles in which training
+# could get stuck. At p = 1 it is the true error, for which leaving a line out is better than
+# placing it one width off. During a stage, p rises from 0 to this value.
+DENOMINATOR_POWER = 0.5
+# A root of D that the data does not need may lie on either side of the real axis, and ruins the
+# spectrum wherever it crosses. Causality puts all roots below the axis, so that the phase of D only
+# falls with frequency. This is the weight in the loss of any rise.
+ACAUSAL_PENALTY = 0.01
 
 
-class Rational(Smooth):
+class Rational(PerceptronEnsemble):
+    """An ensemble of perceptrons that predict the Chebyshev coefficients of N, D and P."""
+
     class Settings(Size):
-        terms: PositiveInt = Field(12, le=64)  # of each polynomial
+        terms: PositiveInt = Field(12, le=64)  # the number of Chebyshev terms in each polynomial
 
     rows_at_once = 256
     polynomials: Tensor
@@ -74,21 +79,21 @@ class Rational(Smooth):
             self.perceptrons.layers[-1][:, -1, constants] = 1  # D = 1
 
     def _polynomials(self, coefficients: Tensor, at: slice) -> tuple[Tensor, ...]:
-        """N and D in real and imaginary parts, and P, as [member, row, channel, wavelength]."""
+        """Return Re N, Im N, Re D, Im D and P, each as (members, rows, channels, wavelengths)."""
         waves, rest = coefficients.split(self._sizes, dim=-1)
         basis = self.polynomials[:, at]
         waves = waves.unflatten(-1, (-1, self._terms)) @ basis[: self._terms]
         rest = rest.unflatten(-1, (len(self._rest), len(basis))) @ basis
         return *waves.split(self._counts, dim=2), rest
 
-    def _each(self, values: Tensor) -> tuple[Tensor, ...]:
-        """From one channel for each polarisation, to one for each amplitude and for each power."""
+    def _per_channel(self, values: Tensor) -> tuple[Tensor, ...]:
+        """Repeat each polarisation's values for each of its amplitudes, and for each power."""
         return values.index_select(2, self.excited).split([len(self._real), len(self._rest)], dim=2)
 
     def outputs(self, inputs: Tensor) -> Tensor:
         nr, ni, dr, di, rest = self._polynomials(self.perceptrons(inputs), slice(None))
-        size, below = self._each(dr * dr + di * di + 1e-20)
-        dr, di = self._each(dr)[0], self._each(di)[0]
+        size, below = self._per_channel(dr * dr + di * di + 1e-20)
+        dr, di = self._per_channel(dr)[0], self._per_channel(di)[0]
         real, imaginary = (nr * dr + ni * di) / size, (ni * dr - nr * di) / size
         powers = rest / below + self.belongs @ (real * real + imaginary * imaginary)
         return torch.cat([real, imaginary, powers], dim=2)[:, :, self._order].flatten(2)
@@ -99,34 +104,38 @@ class Rational(Smooth):
         rest = spectra[:, self._rest] - self.belongs @ (real * real + imaginary * imaginary)
         return self.inputs(points), torch.cat([real, imaginary, rest], dim=1)
 
-    def errors(self, inputs: Tensor, targets: Tensor, moment: Moment) -> Tensor:
-        """The distance from the truth at each wavelength, over all channels."""
+    def errors(self, inputs: Tensor, targets: Tensor, position: TrainingPosition) -> Tensor:
+        """Return the weighted error over all channels, as (members, rows, wavelengths)."""
         stride = -(-targets.shape[-1] // WAVELENGTHS_PER_STEP) if self.training else 1
-        at, count = slice(moment.step % stride, None, stride), len(self._real)
+        at, count = slice(position.step % stride, None, stride), len(self._real)
         coefficients = self.perceptrons(inputs)
         nr, ni, dr, di, rest = self._polynomials(coefficients, at)
         real, imaginary, powers = targets[..., at].split([count, count, len(self._rest)], dim=1)
         size = dr * dr + di * di
-        # The scale of N and D is free. Dividing by a geometric mean keeps D from using that to
-        # vanish wherever the spectrum is hard.
+        # N and D can be scaled together, so the loss is divided by the geometric mean of |D|.
+        # Otherwise D would shrink to zero wherever the spectrum is hard to fit.
         logarithm = (size + 1e-12).log()
         weight = torch.lerp(
-            logarithm.mean(dim=-1, keepdim=True), logarithm, FOCUS * moment.progress
+            logarithm.mean(dim=-1, keepdim=True), logarithm, DENOMINATOR_POWER * position.progress
         ).exp()
-        rise = self._rise(coefficients, at, dr, di, weight)
-        weight, other = self._each(weight)
-        dr, di, size = self._each(dr)[0], self._each(di)[0], self._each(size)[1]
+        rise = self._phase_rise(coefficients, at, dr, di, weight)
+        weight, other = self._per_channel(weight)
+        dr, di, size = (
+            self._per_channel(dr)[0],
+            self._per_channel(di)[0],
+            self._per_channel(size)[1],
+        )
         along = torch.addcmul(torch.addcmul(nr, real, dr, value=-1), imaginary, di)
         across = torch.addcmul(torch.addcmul(ni, real, di, value=-1), imaginary, dr, value=-1)
         waves = ((along.square() + across.square()) / weight).sum(dim=2)
         others = (torch.addcmul(rest, powers, size, value=-1) / other).square().sum(dim=2)
-        return (waves + others + 1e-12).sqrt() + ACAUSAL * rise
+        return (waves + others + 1e-12).sqrt() + ACAUSAL_PENALTY * rise
 
-    def _rise(
+    def _phase_rise(
         self, coefficients: Tensor, at: slice, dr: Tensor, di: Tensor, weight: Tensor
     ) -> Tensor | float:
-        """How fast the phase of D rises with frequency, where it does."""
-        if self.slopes.shape[1] < 2 * self._terms:  # so few wavelengths do not follow the phase
+        """Return how fast the phase of D rises with frequency, or zero where it falls."""
+        if self.slopes.shape[1] < 2 * self._terms:  # too few wavelengths to follow the phase
             return 0.0
         own = coefficients[..., 2 * len(self._real) * self._terms : self._sizes[0]]
         real, imaginary = (own.unflatten(-1, (-1, self._terms)) @ self.slopes[:, at]).chunk(2, 2)

@@ -1,13 +1,14 @@
-"""Multiple scattering with learnt parts, as a fully convolutional network.
+"""A fully convolutional network that models multiple scattering between an array's sites.
 
-Each site answers the waves that reach it through a matrix T, which depends on its own parameters
-alone. One convolution G carries the answers to its neighbours, and a few rounds of
-a = T (incident + G a) settle the array. Every round shares T and G, so there is little to learn.
-Moving or turning a shape within its site only changes the basis: T = Sᵀ T₀ S, where S depends on
-such parameters and T₀ on the rest.
+Each site scatters the waves that reach it through a matrix T, which depends only on its own
+parameters. One convolution G carries the scattered waves to the neighbours, and a few rounds of a =
+T (incident + G a) solve for the amplitudes a. Every round shares T and G, so there are few weights
+to learn. Moving or rotating a shape within its site only changes the basis: T = Sᵀ T₀ S, where S
+depends on such parameters and T₀ on the rest.
 
-The channels are sorted by how they behave under the site's mirrors and turns, and every weight is
-averaged over those. So the symmetry is exact, and one polarisation teaches the other.
+The channels of a are grouped by how they transform under the site's mirrors and rotations, and
+every weight is averaged over those symmetries. So the network obeys them exactly, and data for one
+polarisation also trains the other.
 """
 
 from collections.abc import Sequence
@@ -24,26 +25,28 @@ from metafarm.common.strict import Spec
 from metafarm.study import Study
 from metafarm.study.outputs import AXES
 from metafarm_training.networks.mlp import Perceptrons, Size
-from metafarm_training.networks.network import Moment
+from metafarm_training.networks.network import TrainingPosition
 from metafarm_training.networks.sites import SiteNetwork, wrapped
 
-GROWING = 0.3  # the share of a first training in which the rounds are added, one by one
-SATURATION = 100.0  # of a site's squared amplitudes; it only keeps early training finite
+GROWTH_SHARE = 0.3  # over this share of a first fit, the rounds are added one by one
+SATURATION = 100.0  # a soft limit on a site's squared amplitudes, to keep early training finite
 
 
 class MultipleScattering(SiteNetwork):
+    """An ensemble with one learnt scattering model for each member and wavelength."""
+
     class Settings(Spec):
-        dipoles: int = Field(5, ge=1, le=16)  # pairs of channels that turn as x and y do
-        others: int = Field(1, ge=0, le=8)  # of each of the four kinds that only change sign
-        rounds: int = Field(8, ge=1, le=64)
-        coupling: int = Field(2, ge=1, le=8)  # sites that one round reaches
-        readout: int = Field(4, ge=0, le=8)
-        features: int = Field(12, ge=2, le=64)  # functions of the parameters that make up T
-        placing: int = Field(4, ge=1, le=64)  # and those that make up S
+        dipoles: int = Field(5, ge=1, le=16)  # pairs of channels that rotate like a vector
+        others: int = Field(1, ge=0, le=8)  # channels of each of four kinds that only change sign
+        rounds: int = Field(8, ge=1, le=64)  # of scattering between the sites
+        coupling: int = Field(2, ge=1, le=8)  # the distance in sites that one round covers
+        readout: int = Field(4, ge=0, le=8)  # the distance from which sites add to a site's field
+        features: int = Field(12, ge=2, le=64)  # learnt functions of the parameters in T₀
+        placing: int = Field(4, ge=1, le=64)  # the same in S
 
     ensemble, pointwise = True, False
     tile = 128
-    grown: Tensor
+    grown: Tensor  # the number of rounds that training has reached
 
     def __init__(self, settings: Settings, study: Study, members: int) -> None:
         super().__init__(settings, study, members)
@@ -59,16 +62,16 @@ class MultipleScattering(SiteNetwork):
             self.known = list(AXES)
         self.register_buffer("grown", torch.ones(()))
         count = members * len(study.light.wavelengths)
-        self.solvers = nn.ModuleList(_Solver(settings, moves, places) for _ in range(count))
+        self.solvers = nn.ModuleList(_ArrayModel(settings, moves, places) for _ in range(count))
 
     @property
     def reach(self) -> int:
         return self.settings.rounds * self.settings.coupling + self.settings.readout
 
-    def errors(self, inputs: Tensor, targets: Tensor, moment: Moment) -> Tensor:
-        """Each site's distance from the truth."""
-        if self.training:  # all rounds at once would diverge before they had learnt anything
-            self.grown.clamp_(min=1 + self.settings.rounds * moment.progress / GROWING)
+    def errors(self, inputs: Tensor, targets: Tensor, position: TrainingPosition) -> Tensor:
+        """Return the size of the field's error at each site and wavelength."""
+        if self.training:  # an untrained network would diverge if it ran all of its rounds
+            self.grown.clamp_(min=1 + self.settings.rounds * position.progress / GROWTH_SHARE)
         errors = (self.outputs(inputs) - targets).unflatten(-1, (len(self.study.outputs), -1))
         return (errors.square().sum(dim=2) + 1e-12).sqrt()
 
@@ -92,14 +95,14 @@ class MultipleScattering(SiteNetwork):
 
 
 def _action(matrix: Real, settings: MultipleScattering.Settings) -> Real:
-    """How the channels change under one of the square's symmetries."""
+    """Return the matrix by which one of the square's symmetries transforms the channels."""
     handed, upright = round(np.linalg.det(matrix)), 1 if matrix[0, 0] else -1
     signs = np.repeat([1, handed, upright, handed * upright], settings.others)
     return block_diag(*[matrix] * settings.dipoles, np.diag(signs))
 
 
-class _Matrices(nn.Module):
-    """A complex matrix for each site, that turns with the site. It depends on some parameters."""
+class _SiteMatrices(nn.Module):
+    """Maps some of a site's parameters to a complex matrix that obeys the site's symmetries."""
 
     moves: Tensor
     groups: Tensor
@@ -116,8 +119,8 @@ class _Matrices(nn.Module):
             self.features.layers[-1] *= 100
         self.weights = nn.Parameter(scale * torch.randn(features + 1, 2 * size * size))
 
-    def forward(self, sites: Tensor, actions: Tensor, *, answer: bool) -> Tensor:
-        """An `answer` is symmetric, by reciprocity. A change of basis is near the identity."""
+    def forward(self, sites: Tensor, actions: Tensor, *, reciprocal: bool) -> Tensor:
+        """Return symmetric matrices (T₀) if `reciprocal`, or else ones near the identity (S)."""
         images = torch.einsum("np,mqp->nmq", sites, self.moves).flatten(0, 1)
         features = self.features(
             images if images.shape[1] else images.new_zeros(images.shape[0], 1)
@@ -129,7 +132,7 @@ class _Matrices(nn.Module):
             @ self.weights.view(-1, 2, size, size)
             @ actions[:, None, None]
         )
-        if answer:
+        if reciprocal:
             turned = turned + turned.mT
         else:
             turned[:, -1, 0] += torch.eye(size, device=sites.device)
@@ -137,15 +140,15 @@ class _Matrices(nn.Module):
         return _complex(features @ summed.flatten(1)).view(sites.shape[0], size, size)
 
 
-class _Solver(nn.Module):
-    """One member at one wavelength. Complex weights are stored as pairs of reals."""
+class _ArrayModel(nn.Module):
+    """The model of one member at one wavelength. Complex weights are stored as pairs of reals."""
 
     def __init__(self, settings: MultipleScattering.Settings, moves: Real, places: Flags) -> None:
         super().__init__()
         self.size = size = 2 * settings.dipoles + 4 * settings.others
-        self.shape = _Matrices(moves, ~places, settings.features, size, 0.03)
+        self.shape = _SiteMatrices(moves, ~places, settings.features, size, 0.03)
         self.place = (
-            _Matrices(moves, places, settings.placing, size, 0.01) if places.any() else None
+            _SiteMatrices(moves, places, settings.placing, size, 0.01) if places.any() else None
         )
         self.carry = nn.Parameter(
             0.05 * torch.randn((2 * settings.coupling + 1) ** 2, 2 * size * size)
@@ -163,21 +166,21 @@ class _Solver(nn.Module):
         rounds: int,
         periodic: bool,
     ) -> Tensor:
-        """[array, y, x, parameter] in; complex [source, array, y, x, component] out."""
+        """Map (arrays, y, x, parameters) to complex (sources, arrays, y, x, components)."""
         matrices, actions = symmetry
         shape = (*sites.shape[1:3], self.size)
-        answers = self.shape(sites.flatten(0, 2), actions, answer=True)
+        t_matrices = self.shape(sites.flatten(0, 2), actions, reciprocal=True)
         if self.place:
-            shift = self.place(sites.flatten(0, 2), actions, answer=False)
-            answers = shift.mT @ answers @ shift
+            shift = self.place(sites.flatten(0, 2), actions, reciprocal=False)
+            t_matrices = shift.mT @ t_matrices @ shift
         carry = _kernel(self.carry, matrices, actions, actions)
         pairs: list[tuple[Tensor, Tensor]] = []
-        incident = _Lit.apply(answers, sources, pairs)
+        incident = _ScatterIncident.apply(t_matrices, sources, pairs)
         amplitudes, change = incident, torch.zeros_like(incident)
         for step, momentum in _complex(self.steps)[:rounds]:
             arriving = _convolve(amplitudes.view(-1, *shape), carry, periodic, same=True)
-            answered = _Answer.apply(arriving.reshape(incident.shape), answers.detach(), pairs)
-            change = torch.addcmul(momentum * change, step, incident - amplitudes + answered)
+            scattered = _Scatter.apply(arriving.reshape(incident.shape), t_matrices.detach(), pairs)
+            change = torch.addcmul(momentum * change, step, incident - amplitudes + scattered)
             parts = torch.view_as_real(amplitudes + change).flatten(-2)
             size = torch.linalg.vector_norm(parts, dim=-1, keepdim=True).square()
             amplitudes = _complex(parts * (1 + size / SATURATION).rsqrt())
@@ -188,33 +191,38 @@ class _Solver(nn.Module):
         return field.unflatten(0, (len(sources), -1)) + offset
 
 
-class _Answer(torch.autograd.Function):
-    """`arriving @ answers`. It leaves the gradient of the answers to `_Lit`, in `pairs`."""
+class _Scatter(torch.autograd.Function):
+    """Computes `arriving @ t_matrices` for one round.
 
-    @staticmethod
-    def forward(ctx: Any, arriving: Tensor, answers: Tensor, pairs: list[Any]) -> Tensor:
-        ctx.save_for_backward(arriving, answers)
-        ctx.pairs = pairs
-        return _times(arriving, answers)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        arriving, answers = ctx.saved_tensors
-        ctx.pairs.append((arriving, gradient))
-        return _times(gradient.conj_physical(), answers).conj_physical(), None, None
-
-
-class _Lit(torch.autograd.Function):
-    """The answers to the incident light, from which every round follows.
-
-    So its gradient comes last, and one product serves all rounds, where each would fill a matrix
-    for every site.
+    The backward pass does not compute the matrices' gradient. It appends that gradient's two
+    factors to `pairs`, for `_ScatterIncident`.
     """
 
     @staticmethod
-    def forward(ctx: Any, answers: Tensor, rows: list[int], pairs: list[Any]) -> Tensor:
+    def forward(ctx: Any, arriving: Tensor, t_matrices: Tensor, pairs: list[Any]) -> Tensor:
+        ctx.save_for_backward(arriving, t_matrices)
+        ctx.pairs = pairs
+        return _times(arriving, t_matrices)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        arriving, t_matrices = ctx.saved_tensors
+        ctx.pairs.append((arriving, gradient))
+        return _times(gradient.conj_physical(), t_matrices).conj_physical(), None, None
+
+
+class _ScatterIncident(torch.autograd.Function):
+    """Scatters the incident light, and computes the matrices' gradient for all rounds.
+
+    Every round follows from this step, so its backward pass comes last. One product of the
+    collected `pairs` then replaces a product in each round, each of which would fill a matrix for
+    every site.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, t_matrices: Tensor, rows: list[int], pairs: list[Any]) -> Tensor:
         ctx.rows, ctx.pairs = rows, pairs
-        return torch.stack([answers[:, row] for row in rows])
+        return torch.stack([t_matrices[:, row] for row in rows])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
@@ -228,7 +236,7 @@ class _Lit(torch.autograd.Function):
 
 
 def _times(rows: Tensor, matrices: Tensor) -> Tensor:
-    """[source, site, channel] by [site, channel, channel]. Real products are the faster ones."""
+    """Multiply (sources, sites, channels) by each site's matrix, in faster real arithmetic."""
     parts = torch.view_as_real(rows).permute(1, 0, 3, 2).flatten(1, 2)
     found = _complex(torch.bmm(parts, torch.view_as_real(matrices).flatten(2)))
     return torch.add(found[:, 0::2], found[:, 1::2], alpha=1j).transpose(0, 1)
@@ -239,14 +247,14 @@ def _complex(pairs: Tensor) -> Tensor:
 
 
 def _real_form(parts: Tensor) -> Tensor:
-    """[..., part, output, input] complex matrices, as real ones on (re, im) pairs."""
+    """Turn complex matrices, (..., re/im, outputs, inputs), into real ones on (re, im) pairs."""
     real, imaginary = parts.unbind(-3)
     rows = torch.stack([real, -imaginary], dim=-1), torch.stack([imaginary, real], dim=-1)
     return torch.stack(rows, dim=-3).flatten(-4, -3).flatten(-2)
 
 
 def _kernel(weights: Tensor, matrices: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """A convolution that commutes with every symmetry, and weakens with distance."""
+    """Build a convolution kernel that commutes with every symmetry, and decays with distance."""
     side = round(len(weights) ** 0.5)
     line = torch.arange(side, device=weights.device, dtype=weights.dtype) - side // 2
     offsets = torch.cartesian_prod(line, line).flip(1)

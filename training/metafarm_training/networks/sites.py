@@ -1,4 +1,4 @@
-"""A base for networks that give each site of an array its field, from the sites round it."""
+"""The base of the networks that predict the field at each site of an array of coupled pillars."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -17,10 +17,14 @@ MOST_WAVELENGTHS = 32
 
 
 class SiteNetwork(Network):
-    """Sites are [..., y, x, parameter], and an array repeats beyond its edges."""
+    """Predicts each site's field from its own parameters and those of its neighbours.
+
+    Arrays of sites have shape (..., y, x, parameters), and repeat periodically beyond their edges.
+    A source is an incident polarisation.
+    """
 
     rows_at_once = 16
-    tile: int  # sites a side that are worked out together
+    tile: int  # a large array is computed in square tiles of this many sites a side
 
     def __init__(self, settings: object, study: Study, members: int) -> None:
         super().__init__(settings, study, members)
@@ -32,7 +36,7 @@ class SiteNetwork(Network):
         self.sources: list[str] = [
             p for p in AXES if any(o.source == p for o in study.outputs.values())
         ]
-        self.known = self.sources  # those that `fields` can give
+        self.known = self.sources  # the polarisations that `fields` can predict
         swaps = (move for matrix, move in self.symmetries if matrix.tolist() == [[0, 1], [1, 0]])
         self.swap = next(swaps, None)
         low, high = self.site.space.bounds
@@ -41,19 +45,20 @@ class SiteNetwork(Network):
 
     @property
     def reach(self) -> int:
-        """How many sites away one can still change another's field."""
+        """The greatest distance, in sites, at which one site affects another's field."""
         raise NotImplementedError
 
     def fields(
         self, sites: Tensor, sources: Sequence[str], member: int, *, periodic: bool = True
     ) -> Tensor:
-        """Complex [array, source, component, wavelength, y, x].
+        """Return one member's complex fields, as (arrays, sources, components, wavelengths, y, x).
 
         Unless `periodic`, only the sites further than `reach` from the edges are returned.
         """
         raise NotImplementedError
 
     def scaled(self, sites: Tensor) -> Tensor:
+        """Scale each site's parameters so that their ranges run from −1 to 1."""
         return (sites - self.get_buffer("site_center")) / self.get_buffer("site_range")
 
     def inputs(self, points: Tensor) -> Tensor:
@@ -78,11 +83,15 @@ class SiteNetwork(Network):
         )
 
     def surface(self, sites: Tensor, sources: Sequence[str], member: int) -> Tensor:
-        """Complex [source, component, wavelength, y, x] of any array. A large one is tiled."""
+        """Return the complex fields of an array of any size, whose sites are (y, x, parameters).
+
+        The result has shape (sources, components, wavelengths, y, x). A large array is computed in
+        tiles.
+        """
         if any(source not in self.known for source in sources):
             return torch.cat([self._one_source(sites, source, member) for source in sources])
         ny, nx = sites.shape[:2]
-        if max(nx, ny) <= 1.5 * self.tile:  # a tile with its margins is about as large
+        if max(nx, ny) <= 1.5 * self.tile:  # one tile with its margins would be as large
             return self.fields(sites[None], sources, member)[0]
 
         def part(patch: Tensor) -> Tensor:
@@ -93,7 +102,7 @@ class SiteNetwork(Network):
         rows: dict[int, list[Tensor]] = {}
         for y, x in product(range(0, ny, height), range(0, nx, width)):
             patch = padded[y : y + height + margin, x : x + width + margin]
-            # For gradients a tile is worked out again, so that memory holds only one.
+            # The backward pass computes each tile again, so that memory holds only one at a time.
             found = (
                 checkpoint(part, patch, use_reentrant=True) if patch.requires_grad else part(patch)
             )
@@ -101,6 +110,7 @@ class SiteNetwork(Network):
         return torch.cat([torch.cat(row, dim=-1) for row in rows.values()], dim=-2)
 
     def _one_source(self, sites: Tensor, source: str, member: int) -> Tensor:
+        """Return one polarisation's fields, if need be from the other's, by the diagonal mirror."""
         if source in self.known:
             return self.surface(sites, source, member)
         if self.swap is None:
@@ -110,7 +120,7 @@ class SiteNetwork(Network):
 
 
 def wrapped(arrays: Tensor, margin: int) -> Tensor:
-    """[array, y, x, ...] with `margin` more sites of the repeating pattern on every side."""
+    """Pad arrays of shape (arrays, y, x, ...) periodically with `margin` sites on every side."""
     for axis in (1, 2):
         size = arrays.shape[axis]
         if margin <= size:

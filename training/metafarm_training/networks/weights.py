@@ -1,4 +1,4 @@
-"""A network's weights, and their form on disk."""
+"""A network's named tensors, and their serialisation as safetensors."""
 
 import safetensors.torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""The pillar paper's network: a structure's picture from above in, power spectra out."""
+"""The pillar paper's network, which predicts power spectra from a structure's top view."""
 
 from itertools import pairwise
 from typing import Literal
@@ -16,6 +16,8 @@ from metafarm_training.papers.pictures import top_view
 
 
 class ImageCNN(Network):
+    """Blocks of convolutions and then dense layers, on a black-and-white picture of the cell."""
+
     class Settings(Spec):
         pixels: int = Field(64, ge=8, le=256)
         view: Literal["cell", "left"] = "cell"
@@ -24,6 +26,7 @@ class ImageCNN(Network):
 
     parts = ("convolutions", "dense")
     needs_start = ("dense",)
+    exportable = False  # the pictures are drawn outside torch
     rows_at_once = 64
 
     def __init__(self, settings: Settings, study: Study, members: int) -> None:

@@ -1,4 +1,4 @@
-"""The dual-band paper's networks, which read the parameters off a spectrum."""
+"""The dual-band paper's networks, which predict a structure's parameters from its spectrum."""
 
 from itertools import pairwise
 from typing import Literal
@@ -13,20 +13,24 @@ from metafarm.study import Study
 from metafarm.study.symmetric_copies import find_cycles
 from metafarm_training.networks.dense import dense_layers
 from metafarm_training.networks.inverse_inputs import InverseInputs
-from metafarm_training.networks.inverting import Inverting
-from metafarm_training.networks.network import Moment
+from metafarm_training.networks.inverse_network import InverseNetwork
+from metafarm_training.networks.network import TrainingPosition
 
 WIDTH = 128
 
 
-class Sequence(Inverting):
-    """DAMR is the `plain` encoder with `mixer` and `residual`. The others are its ablations."""
+class SequenceNetwork(InverseNetwork):
+    """A convolutional encoder of the spectrum, and then dense layers.
+
+    The paper's own network, DAMR, is the `plain` encoder with `mixer` and `residual`. The other
+    settings are its ablations.
+    """
 
     class Settings(Spec):
         encoder: Literal["plain", "multi-scale", "resnet50"] = "plain"
-        mixer: bool = True  # the LSTM, the dynamic attention and the two mixers
+        mixer: bool = True  # include the LSTM, the dynamic attention and the two mixers
         residual: bool = True
-        samples: int = Field(1001, ge=200, le=10_000)  # that the spectrum is interpolated to
+        samples: int = Field(1001, ge=200, le=10_000)  # the spectrum is resampled to this length
 
     rows_at_once = 256
     mean: Tensor
@@ -50,7 +54,7 @@ class Sequence(Inverting):
             ]
             block = nn.Sequential(*[_Mixer()] * settings.mixer, *convolutions)
             self.block = _Residual(block, nn.Identity()) if settings.residual else block
-        # The paper's widths do not chain; these are its outputs'.
+        # The paper's input and output widths do not match from layer to layer; these are outputs.
         self.dense = dense_layers([channels * length, 256, 64, 8, len(cycles) + len(self._cycles)])
 
     def adapt(self, points: Tensor, values: Tensor) -> None:
@@ -71,13 +75,13 @@ class Sequence(Inverting):
         return self.dense(self.block(self.encoder((dense - self.mean) / self.deviation)).flatten(1))
 
     def _on_circles(self, scaled: Tensor) -> Tensor:
-        """An angle's two ends are one structure, so it is learnt as a sine and a cosine."""
+        """Replace each periodic parameter by its sine and cosine, as its ends are one structure."""
         turn = torch.pi * scaled[:, self._cycles]
         result = torch.cat([scaled, turn.cos()], dim=1)
         result[:, self._cycles] = turn.sin()
         return result
 
-    def errors(self, inputs: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def errors(self, inputs: Tensor, targets: Tensor, position: TrainingPosition) -> Tensor:
         return (self._read(inputs) - self._on_circles(targets))[None]
 
     def propose(self, wanted: Tensor) -> Tensor:
@@ -90,7 +94,7 @@ class Sequence(Inverting):
 
 
 class _Mixer(nn.Module):
-    """The LSTM's last state weighs every band, and two perceptrons mix the result."""
+    """An LSTM whose last state weights each position by attention, and then two perceptrons."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -109,6 +113,8 @@ class _Mixer(nn.Module):
 
 
 class _Residual(nn.Module):
+    """Adds the outputs of parallel paths."""
+
     def __init__(self, *paths: nn.Module) -> None:
         super().__init__()
         self.paths = nn.ModuleList(paths)
@@ -117,7 +123,9 @@ class _Residual(nn.Module):
         return torch.stack([path(x) for path in self.paths]).sum(dim=0)
 
 
-class _Scales(nn.Module):
+class _MultiScale(nn.Module):
+    """Parallel convolutions of four kernel sizes."""
+
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
         self.paths = nn.ModuleList(
@@ -137,7 +145,7 @@ def _plain(names: int) -> nn.Module:
 
 def _multi_scale(names: int) -> nn.Module:
     pairs = pairwise([names, 32, 64, WIDTH])
-    return nn.Sequential(*(m for p in pairs for m in (_Scales(*p), nn.MaxPool1d(2), nn.ReLU())))
+    return nn.Sequential(*(m for p in pairs for m in (_MultiScale(*p), nn.MaxPool1d(2), nn.ReLU())))
 
 
 def _resnet50(names: int) -> nn.Module:

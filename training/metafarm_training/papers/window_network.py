@@ -1,4 +1,4 @@
-"""The macrocell paper's network: the window round one site in, that site's field out."""
+"""The macrocell paper's network, which predicts a site's field from the window around it."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,6 +14,8 @@ from metafarm_training.networks.sites import SiteNetwork, wrapped
 
 
 class Windows(SiteNetwork):
+    """Convolutions and then dense layers, applied to the square of sites around each site."""
+
     class Settings(Spec):
         reach: int = Field(4, ge=1, le=16)  # sites on each side of the central one
         channels: Widths = Field((32, 32, 64, 64, 64), min_length=1)
@@ -31,7 +33,7 @@ class Windows(SiteNetwork):
         dense = dense_layers([features, *settings.hidden, torch.Size(self._shape).numel()])
         self.layers = nn.Sequential(*layers, nn.Flatten(), dense)
         for layer in self.modules():
-            # With torch's smaller default, nine layers pass nothing on and learning does not start.
+            # With torch's smaller default weights, the signal dies out and learning does not start.
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.kaiming_normal_(layer.weight)
 

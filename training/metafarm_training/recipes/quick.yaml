@@ -1,4 +1,5 @@
-# For a first look: a fifth of the default's work, or less.
+# `--recipe quick`: smaller versions of the default recipes, for a first look. They take a fifth of
+# the work, or less.
 
 broadband:
   members: 3

@@ -1,4 +1,4 @@
-"""Networks from a response to the parameters, and the metalens paper's tandem."""
+"""The metalens paper's tandem network, which goes from wanted phases to a structure."""
 
 import torch
 from torch import Tensor, nn
@@ -7,33 +7,16 @@ from metafarm.common.strict import Spec
 from metafarm.study import Study
 from metafarm_training.networks.dense import Widths, dense_layers
 from metafarm_training.networks.inverse_inputs import InverseInputs
-from metafarm_training.networks.network import Moment, Network
+from metafarm_training.networks.inverse_network import InverseNetwork
+from metafarm_training.networks.network import TrainingPosition
 
 
-class Inverting(Network):
-    """Its inputs are responses, as [row, name, sample], and its targets are scaled parameters."""
+class Tandem(InverseNetwork):
+    """An inverse network that is trained through a frozen forward network.
 
-    pointwise, inverts = False, True
-
-    def __init__(self, settings: Spec, study: Study, members: int, response: InverseInputs) -> None:
-        super().__init__(settings, study, members)
-        self.response = response
-        self.example = response.read(study, torch.ones(1, study.output_count))
-
-    def encode(self, points: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        return self.response.read(self.study, values), self.inputs(points)
-
-    def propose(self, wanted: Tensor) -> Tensor:
-        """Parameters from −1 to 1. They may stray beyond."""
-        raise NotImplementedError
-
-    def respond(self, scaled: Tensor) -> Tensor | None:
-        """The embedded response of scaled parameters, if this network predicts it."""
-        return None
-
-
-class Tandem(Inverting):
-    """The frozen forward network judges the inverse one, which may so pick any of many answers."""
+    The loss compares the wanted response with that which the forward network predicts for the
+    proposal. So where many structures give one response, any of them is a right answer.
+    """
 
     class Settings(Spec):
         hidden: Widths = (100, 250, 300, 250, 100)
@@ -50,18 +33,18 @@ class Tandem(Inverting):
         for name, weight in self.named_parameters():
             nn.init.normal_(weight, std=0.1 if name.endswith("weight") else 0.0)
 
-    # Inside, parameters run from 0.1 to 0.9, as the paper's do when divided by the period.
+    # Both networks see parameters from 0.1 to 0.9, like the paper's sizes divided by the period.
     def propose(self, wanted: Tensor) -> Tensor:
         return (self.inverse_net(self.response.embed(wanted)) - 0.5) / 0.4
 
     def respond(self, scaled: Tensor) -> Tensor:
         return self.forward_net(0.5 + 0.4 * scaled)
 
-    def errors(self, inputs: Tensor, targets: Tensor, moment: Moment) -> Tensor:
+    def errors(self, inputs: Tensor, targets: Tensor, position: TrainingPosition) -> Tensor:
         wanted = self.response.embed(inputs)
-        if moment.part != "inverse_net":
+        if position.part != "inverse_net":
             return (self.respond(targets) - wanted)[None]
-        # Beyond the ranges the forward network knows nothing, and would promise anything.
+        # The forward network is not to be trusted outside the ranges, so leaving them is penalised.
         scaled = self.propose(inputs)
         inside = scaled.clamp(-1, 1)
         return torch.cat([self.respond(inside) - wanted, scaled - inside], dim=1)[None]

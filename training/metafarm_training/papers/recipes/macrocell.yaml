@@ -1,5 +1,6 @@
-# The macrocell paper's networks. Their widths were in an appendix that is not available. A batch
-# is four runs, of 81 windows each.
+# The macrocell paper's networks, for varied diameters (pnn-d) and positions (pnn-p). Their widths
+# were in an appendix that is not available, so these are ours. A batch is four simulations, each of
+# which gives 81 windows.
 
 pnn-d: &pnn
   outputs: [field_xx]

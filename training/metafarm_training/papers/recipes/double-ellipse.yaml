@@ -1,4 +1,5 @@
-# The pillar paper's network on the left ellipse.
+# The pillar paper's network, applied to a picture of the left ellipse of the pair. `transfer` keeps
+# the convolutions of a trained model and trains only the dense layers. `scratch` trains them all.
 
 transfer: &transfer         # needs --start, with a model of the recipe pillar/cnn
   outputs: [transmittance]

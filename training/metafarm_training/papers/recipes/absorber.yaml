@@ -1,6 +1,7 @@
-# The absorber paper's networks. With 30% of the grid held out, they have its 59.5 / 10.5 / 30 split.
+# The absorber paper's networks. When `compare` holds out 30% of the grid for testing, the rows are
+# split as in the paper: 59.5% for training, 10.5% for validation and 30% for testing.
 
-two-stage: &two-stage     # its final method, T-Spssc
+two-stage: &two-stage     # the paper's final method, T-Spssc: the shape loss is added in a second stage
   outputs: [reflectance]
   validation: 0.15
   symmetry: none
@@ -15,12 +16,12 @@ two-stage: &two-stage     # its final method, T-Spssc
       stop_after: 100
       shape: &ramp {weight: 1.8, warmup: 20, ramp: 100, curve: linear}
 
-# The other strategies.
+# The paper's other training strategies: no shape loss, a fixed weight, and a ramp in one stage.
 baseline: {<<: *two-stage, stages: [*first]}
 fixed-weight: {<<: *two-stage, stages: [{<<: *first, shape: {weight: 1.8}}]}
 one-stage: {<<: *two-stage, stages: [{<<: *first, shape: *ramp}]}
 
-# Other ramps.
+# Other lengths and curves for the ramp of the shape loss's weight.
 ramp-50: {<<: *two-stage, stages: [*first, {<<: *second, shape: {<<: *ramp, ramp: 50}}]}
 ramp-200: {<<: *two-stage, stages: [*first, {<<: *second, shape: {<<: *ramp, ramp: 200}}]}
 ramp-cosine: {<<: *two-stage, stages: [*first, {<<: *second, shape: {<<: *ramp, curve: cosine}}]}
