@@ -5,6 +5,7 @@ from metafarm.dataset.exchange.exporting import export_dataset as export_dataset
 from metafarm.dataset.exchange.importing import import_dataset as import_dataset
 from metafarm.fleet.cluster import connect as connect
 from metafarm.objectives.tables import figure_of_merit as figure_of_merit
+from metafarm.plots.sweep import plot_sweep as plot_sweep
 from metafarm.response import circular as circular
 from metafarm.response.resonances import find_resonances as find_resonances
 from metafarm.run.audit import audit as audit
@@ -23,6 +24,10 @@ from metafarm.solvers.fdtd.meep.install import setup_meep as setup_meep
 from metafarm.solvers.maps import Cut as Cut
 from metafarm.study import load_study as load_study
 from metafarm.study.tracing import define_study as define_study
+from metafarm.sweeps.commands import draw_fields as draw_fields
+from metafarm.sweeps.commands import sweep_angles as sweep_angles
+from metafarm.sweeps.commands import sweep_parts as sweep_parts
+from metafarm.sweeps.commands import sweep_tolerance as sweep_tolerance
 from metafarm_training.campaign.campaign import campaign as campaign
 from metafarm_training.campaign.campaign import compare_campaigns as compare_campaigns
 from metafarm_training.design.arrays.dual_band import design_dual_band as design_dual_band
@@ -32,10 +37,6 @@ from metafarm_training.design.arrays.metalens import design_metalens as design_m
 from metafarm_training.design.best import design_best as design_best
 from metafarm_training.design.best import design_resonance as design_resonance
 from metafarm_training.design.best import design_spectrum as design_spectrum
-from metafarm_training.design.sweeps import draw_fields as draw_fields
-from metafarm_training.design.sweeps import sweep_angles as sweep_angles
-from metafarm_training.design.sweeps import sweep_parts as sweep_parts
-from metafarm_training.design.sweeps import sweep_tolerance as sweep_tolerance
 from metafarm_training.evaluation.comparison import compare as compare
 from metafarm_training.evaluation.evaluate import evaluate as evaluate
 from metafarm_training.fitting.train import train as train

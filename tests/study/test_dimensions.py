@@ -13,7 +13,7 @@ from metafarm.common.errors import InputError
 from metafarm.study.dimensions import dimension_of
 from metafarm.study.sampling import sample
 from metafarm.study.scaling import scaled_laterally
-from metafarm_training.design.tolerances import faulty_copies
+from metafarm.sweeps.tolerances import faulty_copies
 
 
 def study_of(shape, period=400, unit="nm", constraints=(), **ranges):

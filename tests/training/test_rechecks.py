@@ -28,7 +28,7 @@ def swept(tmp_path, monkeypatch, fault=None, angles=(0, 20), repeated=False):
         return replace(response, scattering=changed, converged=ok)
 
     monkeypatch.setattr(YeeSolver, "solve", faulty)
-    options = {"at": {"a": 80, "b": 100}, "out": tmp_path, "accuracy": "standard"}
+    options = {"at": {"a": 80, "b": 100}, "out": tmp_path, "solver": "yee"}
     return metafarm.sweep_angles(film_study(), angles, **options)
 
 
@@ -36,6 +36,8 @@ def test_a_sound_sweep_reports_small_differences_and_no_problem(tmp_path, monkey
     found = swept(tmp_path, monkeypatch)
     assert found["problems"] == {}
     assert len(found["rechecks"]) == 4
+    rows = metafarm.open_dataset(tmp_path / "checks" / "angles-yee-standard")
+    assert sorted(rows.points().tolist()) == [[80, 100, 0], [80, 100, 20]]
     assert max(own["recheck_difference"] for own in found["figures"].values()) < 0.005
 
 

@@ -26,7 +26,18 @@ RANGES: dict[str, tuple[Any, Any]] = {
     "timeout": (0.1, None),
     "effort": (1e-4, 1e4),
 }
-FIRST = ("new", "materials", "show", "simulate", "info", "train", "predict", "campaign", "design")
+FIRST = (
+    "new",
+    "materials",
+    "show",
+    "simulate",
+    "info",
+    "plot",
+    "train",
+    "predict",
+    "campaign",
+    "design",
+)
 LISTS = {"Sequence", "Iterable", "Collection", "list"}
 TEXTS = {"str", "PathLike", "Path", "Any"}
 

@@ -23,13 +23,20 @@ def show(call: Call, out: str = "cell.png") -> None:
     ]
     if seen.copies:
         rows.append(("symmetry", f"each structure gives up to {seen.copies} more for free"))
-    for name, material in seen.study.materials.items():
-        varies = material.medium.dispersive
-        rows.append((name, "ε at each wavelength" if varies else "a constant index"))
+    for name, spec in seen.study.spec.materials.items():
+        kind = "measured at each wavelength" if spec.library or spec.file else "a constant index"
+        kind = "anisotropic" if spec.principal else kind
+        rows.append((name, kind + ", set by the parameters" * spec.varies))
     if seen.grazing:
         listed = ", ".join(f"{wavelength:.4g}" for wavelength in seen.grazing)
         rows.append(("grazing", f"an order is near its cut-off at {listed} {unit}"))
     print_table(rows)
+
+
+@app.wraps("plot_sweep", flags={"wavelengths": "--wavelength"})
+def plot(call: Call, out: str = "sweep.png") -> None:
+    """Draw a dataset's spectrum as a map against a parameter, or its phase and transmission."""
+    print(f"Drew {call(out=out).describe()}, in {out}")
 
 
 @app.wraps("summarise")

@@ -8,11 +8,10 @@ import pyarrow as pa
 import xarray as xr
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.dataset.schema import CONVENTIONS, Header, matrix, points_of
 from metafarm.solvers import SolverSpec
 from metafarm.study import Study
-from metafarm.study.dimensions import dimension_of
+from metafarm.study.dimensions import unit_of
 
 ROW = "point"
 SITES = ("site_y", "site_x")
@@ -85,8 +84,4 @@ def _length(study: Study) -> dict[str, str]:
 
 
 def _units(study: Study, parameter: str) -> dict[str, str]:
-    try:
-        dimension = dimension_of(study, parameter)
-    except InputError:  # the study does not show what it is, and a unit is never guessed
-        return {}
-    return {"units": {"length": study.spec.unit, "angle": "degree", "number": "1"}[dimension]}
+    return {"units": unit} if (unit := unit_of(study, parameter)) else {}

@@ -102,7 +102,7 @@ def check(
     outputs = {name: matrix(table[name]) for name in study.outputs}
     statuses = table["status"].to_pylist()
     errors = np.maximum(table["energy_error"].to_numpy(), _beyond_passive(study, outputs))
-    problems = [*map(_problem, statuses, errors, strict=True)]
+    problems = [*map(describe_problem, statuses, errors, strict=True)]
     seconds = float(table["cpu_seconds"].to_numpy().sum())
     return Checked(study, spec, points, outputs, statuses, problems, seconds)
 
@@ -185,7 +185,8 @@ def _beyond_passive(study: Study, outputs: dict[str, Real]) -> Real:
     return np.max(excesses, axis=0, initial=0)
 
 
-def _problem(status: str, energy_error: float) -> str:
+def describe_problem(status: str, energy_error: float) -> str:
+    """Say why a result cannot be trusted, or return an empty string."""
     found = [] if status == "ok" else [f"Its status is {status}."]
     if not energy_error <= ENERGY_SLACK:
         found.append(f"It breaks energy conservation by {energy_error:.3f} of the incident power.")

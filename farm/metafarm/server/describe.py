@@ -8,9 +8,11 @@ import shapely
 from metafarm.common.arrays import Real
 from metafarm.common.storage import Folder
 from metafarm.run.summary import last_run
+from metafarm.scene import Layer
 from metafarm.study import Study
 from metafarm.study.outputs import POWERS
 
+SLICES = 12  # in which a layer with sloped walls is drawn
 DETAIL = 2e-4  # of the period: finer than a pixel in a picture of the cell
 
 
@@ -33,30 +35,37 @@ def describe_study(study: Study, metadata: dict[str, Any]) -> dict[str, Any]:
 
 
 def describe_structure(study: Study, point: Real) -> dict[str, Any]:
-    """The layers, bottom to top. A region's rings are filled by the even-odd rule."""
+    """Describe the layers, bottom to top. A region's rings are filled by the even-odd rule.
+
+    A layer with sloped walls has its regions at the foot, and also `slices` with vertical walls.
+    """
     scene = study.scene(point)
 
     def rings(outline: shapely.Geometry) -> list[Any]:
         parts = shapely.get_parts(outline.simplify(DETAIL * max(scene.period)))
         return [shapely.get_coordinates(ring).tolist() for ring in shapely.get_rings(parts)]
 
-    layers = [
-        {
-            "thickness": layer.thickness,
-            "fill": layer.fill.name,
-            "regions": [
-                {"material": r.medium.name, "rings": rings(r.outline)} for r in layer.regions
-            ],
-        }
-        for layer in scene.layers
-    ]
+    def described(layer: Layer) -> dict[str, Any]:
+        regions = [{"material": r.medium.name, "rings": rings(r.outline)} for r in layer.regions]
+        own = {"thickness": layer.thickness, "fill": layer.fill.name, "regions": regions}
+        slices = layer.staircase(SLICES, scene.period) if layer.sloped else ()
+        return own | ({"slices": [*map(described, slices)]} if slices else {})
+
+    light, slab = scene.light, scene.substrate
     return {
         "unit": study.spec.unit,
         "period": scene.period,
         "below": scene.below.name,
         "above": scene.above.name,
         "materials": [medium.name for medium in scene.media],
-        "layers": layers,
+        "layers": [*map(described, scene.layers)],
+        "lattice": study.spec.cell.lattice,
+        "light": {"from": light.side, "angle": light.angle, "azimuth": light.azimuth},
+        "crystal_angles": {
+            medium.name: medium.turn for medium in scene.media if medium.anisotropic
+        },
+        "substrate": slab
+        and {"side": slab.side, "thickness": slab.thickness, "behind": slab.behind.name},
     }
 
 

@@ -92,6 +92,12 @@ def dimension_of(study: Study, name: str) -> Dimension:
     )
 
 
+def unit_of(study: Study, name: str) -> str | None:
+    """The parameter's unit: the study's, "degree" or "1". It is None, not a guess, if unclear."""
+    dimension = _Inference(study).run().get(name)
+    return dimension and {"length": study.spec.unit, "angle": "degree", "number": "1"}[dimension]
+
+
 class _Inference:
     """Carries the known dimension of each key down its expression, to the parameters in it."""
 

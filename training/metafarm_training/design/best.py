@@ -25,8 +25,8 @@ from metafarm.run.simulate import choose_solver
 from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study
+from metafarm.sweeps.subject import reported
 from metafarm_training.campaign.report import write_report
-from metafarm_training.design.subject import reported
 from metafarm_training.evaluation import figures
 from metafarm_training.models.loading import load_surrogate
 from metafarm_training.models.screening import predicted_columns, screen

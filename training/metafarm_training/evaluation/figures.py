@@ -143,18 +143,6 @@ def losses(histories: Mapping[str, list[dict[str, float]]]) -> Figure:
     return figure
 
 
-def sweep(study: Study, output: str, curves: Mapping[str, Real]) -> Figure:
-    """Draw a family of spectra. The first is the reference, and is drawn darker."""
-    figure, (axes,) = new_figure(width=9)
-    x, order = spectral_axis(axes, study, output)
-    for at, (name, curve) in enumerate(curves.items()):
-        look = {"color": f"C{(at - 1) % 10}", "linestyle": "--" if at > 10 else "-", "linewidth": 1}
-        axes.plot(x, curve[order], label=name, **look if at else {"color": INK, "zorder": 3})
-    axes.set_ylabel(output)
-    figure.legend(loc="outside right upper", frameon=False, fontsize="small")
-    return figure
-
-
 def design_curves(study: Study, design: dict[str, Any]) -> Figure:
     """Draw a design's predicted spectrum, each solver's spectrum, and any target."""
     figure, (axes,) = new_figure(width=9)

@@ -15,6 +15,17 @@ function svg(tag, attributes, ...children) {
 
 const outline = (rings) => rings.map((ring) => `M${ring.join("L")}Z`).join("");
 
+// What the drawing itself does not show.
+function notes({ lattice, period, light, crystal_angles, substrate, unit }) {
+  return [
+    lattice === "hexagonal" && `hexagonal lattice of pitch ${format(period[0])} ${unit}`,
+    light.angle && `lit from ${light.from} at ${format(light.angle)}°`,
+    light.azimuth && `azimuth ${format(light.azimuth)}°`,
+    ...Object.entries(crystal_angles).map(([name, turn]) => `${name}: first axis at ${format(turn)}°`),
+    substrate && `substrate ${format(substrate.thickness)} ${unit} thick, then ${substrate.behind}`,
+  ].filter(Boolean);
+}
+
 export function drawStructure(element, cell) {
   const [px, py] = cell.period;
   const patterned = cell.layers.flatMap((layer) => layer.regions.map((region) => region.material));
@@ -53,13 +64,15 @@ export function drawStructure(element, cell) {
   const stack = svg("g", {});
   let level = 160 + (height * rise) / 2;
   for (const layer of layers.filter(({ fill, regions }) => fill !== "air" || regions.length)) {
-    // A wall is a pile of slices, about one to each pixel.
+    // A wall is a pile of slices, about one to each pixel. A sloped one changes its outline.
+    const outlines = layer.slices ?? [layer];
     const slices = Math.max(1, Math.ceil(layer.thickness * rise));
     for (let slice = 1; slice <= slices; slice++) {
       level -= (layer.thickness * rise) / slices;
       const turn = `translate(425 ${level}) scale(${slanted} ${-slanted / 2}) rotate(-30)`;
       const shade = slice === slices ? 0 : 32 - (14 * slice) / slices;
-      stack.append(svg("g", { transform: turn }, ...sheet(layer, shade)));
+      const section = outlines[Math.floor(((slice - 0.5) / slices) * outlines.length)];
+      stack.append(svg("g", { transform: turn }, ...sheet(section, shade)));
     }
   }
 
@@ -73,5 +86,6 @@ export function drawStructure(element, cell) {
     svg("text", { x: 425, y: 305 }, `${format(tall)} ${cell.unit} of layers`),
   );
   const key = (name) => h("span", {}, h("i", { style: `background: ${colour(name)}` }), name);
-  element.replaceChildren(picture, div("legend", solids.map(key)));
+  const facts = notes(cell).map((note) => h("span", {}, note));
+  element.replaceChildren(picture, div("legend", [...solids.map(key), ...facts]));
 }

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, TypedDict
+from typing import Any
 
 from metafarm.common.arrays import Real
 from metafarm.common.errors import InputError
@@ -13,56 +13,39 @@ from metafarm.formats.design import DESIGN, SWEEP_VERSION, current_design
 from metafarm.objectives.goals import band_figures
 from metafarm.objectives.spectra import spectrum_named
 from metafarm.plots import png
+from metafarm.plots.spectra import spectra_figure
 from metafarm.run.checks import Checked, check
 from metafarm.run.simulate import choose_solver
 from metafarm.run.solve import Values, point_at
-from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study, load_study
 from metafarm.study.loading import StudySource
-from metafarm_training.evaluation import figures
 
 log = logging.getLogger(__name__)
 
 
-class Options(TypedDict, total=False):
-    """
-    Attributes:
-        at: The parameters. A design's folder supplies those that are left out.
-        out: Where the results go. By default the design's folder.
-        output: The column to show. By default the design's, or else the study's main one.
-        solver: `yee`, `meep`, or another that is installed.
-        accuracy: `draft`, `standard` or `fine`.
-        address: A Ray cluster to simulate on, as HOST:PORT.
-    """
-
-    at: Values
-    out: Location | None
-    output: str | None
-    solver: str
-    accuracy: Accuracy
-    address: str | None
-
-
 @dataclass(frozen=True)
 class Subject:
+    """One point of a study, with the column to show and the solver and folder to use."""
+
     study: Study
     point: Real
     folder: Folder
     output: str
-    spec: SolverSpec
+    solver: str
+    accuracy: Accuracy
     address: str | None
 
     @staticmethod
     def of(
         source: StudySource,
         files: Sequence[str],
-        at: Values = None,
-        out: Location | None = None,
-        output: str | None = None,
-        solver: str = DEFAULT_SOLVER,
-        accuracy: Accuracy = "standard",
-        address: str | None = None,
+        at: Values,
+        out: Location | None,
+        output: str | None,
+        solver: str,
+        accuracy: Accuracy,
+        address: str | None,
     ) -> Subject:
         """Check the options, and that the sweep may write its `files`, before any simulation."""
         if isinstance(source, str | PathLike) and _is_design(source):
@@ -75,28 +58,30 @@ class Subject:
             raise InputError("Say where the results go with --out.")
         (folder := Folder.at(out)).require_own(*files)
         point, output = point_at(study, at), spectrum_named(study, output)
-        spec = choose_solver(study, solver, accuracy, address)
-        return Subject(study, point, folder, output, spec, address)
+        return Subject(study, point, folder, output, solver, accuracy, address)
 
     def check(self, study: Study, points: Real, label: str | None) -> Checked:
-        return check(study, points, self.folder, self.spec, self.address, label)
+        """Simulate the [point, parameter] points of the study, or of a variation of it."""
+        spec = choose_solver(study, self.solver, self.accuracy, self.address)
+        return check(study, points, self.folder, spec, self.address, label)
 
     def write(
         self,
         name: str,
-        study: Study,
+        found: Checked,
         curves: Mapping[str, Real],
         problems: Mapping[str, str],
         more_figures: Mapping[str, dict[str, float]] | None = None,
         **details: Any,
     ) -> dict[str, Any]:
         """Write `name.json` and `name.png`. The three mappings have an entry for each case."""
+        study = found.study
         result = {
             "format_version": SWEEP_VERSION,
             "output": self.output,
-            "solver": self.spec.name,
-            "accuracy": self.spec.settings.accuracy,
-            "parameters": study.space.named(self.point),
+            "solver": found.solver.name,
+            "accuracy": self.accuracy,
+            "parameters": self.study.space.named(self.point),
             "wavelengths": study.light.wavelengths,
             "figures": {
                 case: band_figures(study, self.output, curve) | (more_figures or {}).get(case, {})
@@ -106,7 +91,7 @@ class Subject:
             "curves": {case: curve.tolist() for case, curve in curves.items()},
         } | details
         shown = {f"{c} (doubtful)" if problems[c] else c: curve for c, curve in curves.items()}
-        picture = png(figures.sweep(study, self.output, shown))
+        picture = png(spectra_figure(study, self.output, shown))
         self.folder.commit({f"{name}.png": picture, f"{name}.json": as_json(result)})
         return result
 

@@ -8,18 +8,18 @@ from metafarm.common.arrays import Real
 from metafarm.common.errors import InputError, StudyError
 from metafarm.common.units import NANOMETRES
 from metafarm.study import Study
-from metafarm.study.dimensions import dimension_of, expressions, names_in
+from metafarm.study.dimensions import LATERAL, dimension_of, expressions, names_in
 from metafarm.study.expressions import Evaluator
 from metafarm.study.messages import suggestion
 
 DEFAULT_ERROR_NM = 10
-NUDGE = 1e-4  # of a parameter's largest value, to find what the parameter changes
+NUDGE = 1e-4  # of a parameter's largest value, by which it is moved to see what it changes
 
 
 def faulty_copies(
     study: Study, point: Real, error: float | None, parameters: Sequence[str] | None
 ) -> dict[str, Real]:
-    """The points to simulate, by the name of each case. `sweep_tolerance` has the arguments."""
+    """Return the point to simulate for each case, by name. See `sweep_tolerance`."""
     known = study.spec.parameters
     for name in set(parameters or ()) - set(known):
         raise InputError(f"{name!r} is not a parameter. {suggestion(name, known)}")
@@ -39,16 +39,25 @@ def faulty_copies(
     return cases
 
 
+def _kind(study: Study, name: str) -> str:
+    """What an error in this parameter is measured in: lengths, angles or optical constants."""
+    drawn = names_in(expressions(study, *LATERAL, "thickness", "angle"))
+    if name in names_in(expressions(study, "index")) - drawn:
+        return "optical constants"
+    return "angles" if dimension_of(study, name) == "angle" else "lengths"
+
+
 def _error(study: Study, names: list[str], given: float | None) -> float:
-    angles = [name for name in names if dimension_of(study, name) == "angle"]
-    if angles and len(angles) < len(names):
+    """Check the given error, or choose the default one."""
+    kinds = sorted({_kind(study, name) for name in names})
+    if len(kinds) > 1:
         raise InputError(
-            f"{angles[0]} is an angle, and one --error cannot suit both angles and lengths. "
-            "Sweep them separately."
+            f"{', '.join(names)} include both {kinds[0]} and {kinds[1]}, which one --error cannot "
+            "suit. Sweep them separately."
         )
     if given is None:
-        if angles or study.spec.unit == "mm":
-            what = "angles" if angles else "sizes, in mm,"
+        if kinds != ["lengths"] or study.spec.unit == "mm":
+            what = "sizes, in mm," if kinds == ["lengths"] else kinds[0]
             raise InputError(f"Say with --error how far the {what} may be off.")
         return DEFAULT_ERROR_NM / NANOMETRES[study.spec.unit]
     if not 0 < abs(given) < np.inf:
@@ -76,8 +85,11 @@ def _lateral_sizes(study: Study, point: Real) -> list[str]:
 
 
 def _change_per_unit(study: Study, point: Real, name: str) -> float:
-    """1 for a length or an angle. For a plain number, the change that adds one unit to a size."""
-    if dimension_of(study, name) != "number":
+    """How far the parameter moves for one unit of error.
+
+    That is 1, except for a plain number that sets a size: it moves enough to add 1 to that size.
+    """
+    if dimension_of(study, name) != "number" or _kind(study, name) != "lengths":
         return 1.0
     nudge = _nudge(study, name)
     before, after = (
