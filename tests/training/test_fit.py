@@ -16,7 +16,8 @@ from metafarm import load_study
 from metafarm.common.errors import InputError
 from metafarm.study.sampling import sample
 from metafarm_training.data.examples import open_examples
-from metafarm_training.fitting.loop import fit, loss_of
+from metafarm_training.fitting.loop import fit
+from metafarm_training.fitting.losses import loss_of
 from metafarm_training.fitting.optimizers import REFRESH, Soap
 from metafarm_training.fitting.process import TrainingProcess
 from metafarm_training.fitting.train import plan_task
@@ -88,11 +89,11 @@ def test_soap_goes_further_than_adam_in_the_same_steps(tmp_path):
 def test_soap_takes_no_great_step_when_its_basis_changes():
     """The gradient turns just before the basis is found anew, and is then gone."""
     weight = torch.nn.Parameter(torch.zeros(1, 4, 4))
-    optimizer, corners = Soap([weight], 0.0), torch.eye(4).diag_embed()
+    optimizer, corners = Soap([weight], 1.0, 0.0), torch.eye(4).diag_embed()
     for step in range(1, REFRESH + 1):
         weight.grad = (corners[0] + 1e4 * corners[1] * (step == REFRESH - 1))[None]
         before = weight.detach().clone()
-        optimizer.step(1.0)
+        optimizer.step()
         assert (weight - before).abs().max() < 10
 
 

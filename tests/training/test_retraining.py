@@ -7,7 +7,7 @@ import metafarm
 from helpers import film_study
 from learning import line_outputs, line_study, write_rows
 from metafarm.common.errors import DatasetError
-from metafarm_training.fitting import loop as fit
+from metafarm_training.fitting.schedule import Schedule
 from metafarm_training.recipes.recipe import Recipe
 
 POINTS = np.random.default_rng(0).uniform(50, 250, (12, 2))
@@ -66,24 +66,32 @@ def test_tune_and_campaign_refuse_before_any_work(tmp_path, command, name):
     assert [file.read_text() for file in out.iterdir()] == ['{"mine": 1}']
 
 
-@pytest.mark.parametrize("optimizer", ["soap", "adam", "adadelta"])
-def test_training_without_ray_resumes_to_the_same_weights(tmp_path, monkeypatch, optimizer):
-    stage = STAGE | {"optimizer": optimizer}
-    recipe = Recipe(model=NETWORK, members=2, stages=[stage], checkpoint_seconds=1e-9)
-    data, rate, steps = lines(tmp_path / "data"), fit._learning_rate, []
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"optimizer": "soap"},
+        {"optimizer": "adam"},
+        {"optimizer": "adadelta"},
+        {"learning_rate": 0.3, "halve_after": 1, "stop_after": 50},
+    ],
+)
+def test_training_without_ray_resumes_to_the_same_weights(tmp_path, monkeypatch, change):
+    recipe = Recipe(model=NETWORK, members=2, stages=[STAGE | change], checkpoint_seconds=1e-9)
+    data, step, steps = lines(tmp_path / "data"), Schedule.step, []
 
-    def interrupted_once(stage, step, *rest):
-        steps.append(step)
+    def interrupted_once(schedule, loss):
+        steps.append(schedule.waited)
         if len(steps) == 20:
             raise KeyboardInterrupt
-        return rate(stage, step, *rest)
+        step(schedule, loss)
 
     whole = metafarm.train(data, tmp_path / "whole", recipe=recipe)
-    monkeypatch.setattr(fit, "_learning_rate", interrupted_once)
+    monkeypatch.setattr(Schedule, "step", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         metafarm.train(data, tmp_path / "model", recipe=recipe)
+    assert any(steps) or "halve_after" not in change  # the rate has been halved by now
     assert metafarm.train(data, tmp_path / "model", recipe=recipe).weights() == whole.weights()
-    assert steps == [*range(20), *range(19, 30)]
+    assert len(steps) == 31  # only the interrupted step is taken twice
     assert not list((tmp_path / "model").glob("_checkpoint-*"))
 
 

@@ -1,1 +1,1 @@
-"""Training: the loop, its optimisers, and running it on Ray Train and Ray Tune."""
+"""Fits networks: the training loop, its optimisers, and running it on Ray Train and Ray Tune."""

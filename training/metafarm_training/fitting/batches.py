@@ -1,8 +1,9 @@
-"""Deals the rows to the workers, a batch at a time.
+"""Divides the training rows into batches, and each batch among the workers.
 
 A dataset that does not fit in memory is cut into blocks of whole shards, and an epoch goes through
-them one by one. Of a block, each worker holds a run of shards, on its own device. Every worker
-works out the same batch and takes the rows that it holds, so their number does not matter.
+the blocks one by one. Each worker holds a part of the current block on its own device. All workers
+draw the same batch, and each takes those of its rows that it holds. So the result does not depend
+on the number of workers.
 """
 
 from dataclasses import dataclass
@@ -21,16 +22,23 @@ from metafarm_training.networks import Network
 
 @dataclass(frozen=True)
 class Batch:
+    """The rows of one training step that this worker holds, as the network encodes them."""
+
     inputs: Tensor
     targets: Tensor
-    size: int  # over all workers
+    size: int  # the number of rows in the whole batch, over all workers
 
 
 class Batches:
+    """One worker's source of batches."""
+
     def __init__(
         self, examples: Examples, training: int, memory: float, worker: TrainingProcess, seed: int
     ) -> None:
-        """The first `training` rows are trained on. The rest are only there to be `pooled`."""
+        """Cut the rows into blocks of at most about `memory` bytes.
+
+        Only the first `training` rows go into batches. The others can be fetched with `pooled`.
+        """
         self._examples, self._training, self._worker, self._seed = examples, training, worker, seed
         shards = examples.origins[:, 0]
         counts = np.bincount(shards)
@@ -44,11 +52,13 @@ class Batches:
         self._epoch = lru_cache(1)(self._shuffle)
 
     def _mine(self, block: int) -> Integers:
+        """Return the rows of a block that this worker holds."""
         rows, worker = self._blocks[block], self._worker
         by_shard = rows[np.lexsort(self._examples.origins[rows, :2].T[::-1])]
         return np.array_split(by_shard, worker.count)[worker.rank]
 
     def _read(self, block: int) -> Real:
+        """Read the outputs of this worker's part of a block. The last block read is kept."""
         if self._read_last is None or self._read_last[0] != block:
             self._read_last, refusal = None, None
             try:
@@ -65,7 +75,7 @@ class Batches:
         return self._read_last[1]
 
     def pooled(self, wanted: Integers) -> Rows:
-        """Give every worker these rows, whichever holds them. They must ascend."""
+        """Give every worker the rows with these ascending indexes, whichever worker holds them."""
         found = []
         for block in range(len(self._blocks)):
             kept = np.isin(mine := self._mine(block), wanted)
@@ -77,6 +87,7 @@ class Batches:
         return len(self._epoch(size, 0, 0))
 
     def _shuffle(self, size: int, stage: int, epoch: int) -> list[tuple[int, Integers]]:
+        """Return an epoch's batches, each as its block and its rows."""
         random = np.random.default_rng([self._seed, stage, epoch])
         batches = []
         for block in random.permutation(len(self._blocks)).tolist():
@@ -86,6 +97,7 @@ class Batches:
         return batches
 
     def take(self, network: Network, size: int, stage: int, epoch: int, step: int) -> Batch:
+        """Return this worker's part of the batch for one step of an epoch."""
         block, rows = self._epoch(size, stage, epoch)[step]
         if self._encoded is None or self._encoded[0] != block:
             self._encoded = None
@@ -107,4 +119,5 @@ def tensors(rows: Rows, device: torch.device) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def encode(network: Network, rows: Rows, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Turn rows into the network's inputs and training targets, on the device."""
     return network.encode(*tensors(rows, device))

@@ -1,4 +1,4 @@
-"""The one training loop. It is plain torch: Ray Train only supplies its `TrainingProcess`."""
+"""The training loop. It is plain torch, and Ray Train only supplies its `TrainingProcess`."""
 
 import math
 import time
@@ -13,32 +13,39 @@ from torch import Tensor
 from metafarm.common.errors import InputError
 from metafarm_training.data.examples import Examples, Rows
 from metafarm_training.fitting.batches import Batch, Batches, encode, tensors
+from metafarm_training.fitting.losses import loss_of
 from metafarm_training.fitting.optimizers import Optimizer, build_optimizer
 from metafarm_training.fitting.precision import training_arithmetic
 from metafarm_training.fitting.process import TrainingProcess
+from metafarm_training.fitting.schedule import Schedule
 from metafarm_training.networks import Network, TrainingPosition
 from metafarm_training.networks.weights import State, pack
 from metafarm_training.recipes.recipe import Recipe, Stage
 
-SAMPLE_ROWS, SAMPLE_VALUES = 1024, 8_000_000  # of each sample, whatever the dataset's size
-LOOKS = 20  # validations in a stage that does not need one after every epoch
-MEMORY_MB = 512
-WARMUP, LOWEST_RATE = 0.05, 1e-6
+# The validation rows, and the sample that normalises the network, are each limited to this size.
+SAMPLE_ROWS, SAMPLE_VALUES = 1024, 8_000_000
+VALIDATIONS = 20  # in a stage that does not need one after every epoch
+MEMORY_MB = 512  # for the rows in memory on a CPU, unless the recipe says otherwise
 HISTORY = ("stage", "epoch", "seconds", "training_loss", "validation_loss")
 
 
 class Diverged(InputError):
-    pass
+    """The loss is no longer a finite number."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """
+    """Everything that defines one fit.
+
     Attributes:
-        examples: The `training` rows come first, and the validation rows after them. Where
-            some are drafts, the points have one more column, which is 1 for those.
+        recipe: The network and its training stages.
+        examples: The training rows, and then the validation rows. If some are drafts, the points
+            have one more column, which is 1 for those.
+        training: The number of training rows.
+        seed: The seed of the first weights and of the order of the batches.
         start: Weights to begin from, as safetensors. Those of another shape are left out.
-        first_stage: The stages before it are in `start` already.
+        first_stage: The index of the stage to begin with. `start` has been through the earlier
+            ones.
     """
 
     recipe: Recipe
@@ -51,41 +58,42 @@ class Task:
 
 @dataclass(frozen=True)
 class Fitted:
+    """The result of a fit.
+
+    Attributes:
+        weights: The network's weights, as safetensors.
+        history: A record of each validation, with the keys in `HISTORY`.
+        validation: The validation rows' points and outputs.
+        seconds: The training time. On a CPU it is CPU time, which a busy machine does not inflate.
+    """
+
     weights: bytes
     history: list[dict[str, float]]
     validation: Rows
-    seconds: float  # of CPU time on a CPU, so that a busy machine does not count
+    seconds: float
 
 
 def fit(task: Task, worker: TrainingProcess | None = None) -> Fitted:
+    """Train a network through its recipe's stages, alone or as one of several workers."""
     with training_arithmetic(), torch.random.fork_rng(devices=[]):
         torch.manual_seed(task.seed)
         return _Fit(task, worker or TrainingProcess()).run()
 
 
 def room_for_rows(recipe: Recipe, device: torch.device) -> float:
-    """In bytes. On a GPU the rows pass through the host, and are held twice while being encoded."""
+    """Return how many bytes of rows may be in memory at once.
+
+    On a GPU the rows pass through the host's memory, and are held twice while they are encoded, so
+    they get a fifth of the smaller memory.
+    """
     if recipe.memory_mb or device.type != "cuda":
         return (recipe.memory_mb or MEMORY_MB) * 2**20
     return min(torch.cuda.mem_get_info(device)[1], psutil.virtual_memory().total) / 5
 
 
-def loss_of(errors: Tensor, stage: Stage, epoch: float, wavelengths: int) -> Tensor:
-    """The mean over members and values, summed over rows."""
-    errors = errors.float()
-    if stage.loss == "huber":
-        each = torch.nn.functional.huber_loss(
-            errors, torch.zeros_like(errors), reduction="none", delta=stage.delta
-        )
-    else:
-        each = errors.square() if stage.loss == "mse" else errors.abs()
-    total = each.mean()
-    if stage.shape and wavelengths > 1 and (weight := stage.shape.weight_at(epoch)):
-        total = total + weight * errors.unflatten(-1, (-1, wavelengths)).diff().square().mean()
-    return total * errors.shape[1]
-
-
 class _Fit:
+    """The state of one worker's fit."""
+
     def __init__(self, task: Task, worker: TrainingProcess) -> None:
         self.task, self.worker, recipe = task, worker, task.recipe
         self.clock = time.process_time if worker.device.type == "cpu" else time.monotonic
@@ -94,7 +102,10 @@ class _Fit:
         memory = min(worker.gather(room_for_rows(recipe, worker.device)))
         self.batches = Batches(task.examples, task.training, memory, worker, task.seed)
         most = min(SAMPLE_ROWS, max(16, SAMPLE_VALUES // study.output_count))
-        sample, held = _spread(0, task.training, most), _spread(task.training, rows, most)
+        sample, held = (
+            _evenly_spaced(0, task.training, most),
+            _evenly_spaced(task.training, rows, most),
+        )
         points, values = self.batches.pooled(np.concatenate([sample, held]))
         self.validation = points[len(sample) :], values[len(sample) :]
 
@@ -104,11 +115,11 @@ class _Fit:
         if not task.first_stage:
             rows_sampled = points[: len(sample)], values[: len(sample)]
             network.adapt(*tensors(rows_sampled, torch.device("cpu")))
-        # Another machine's decomposition may differ in sign, so all take the first one's.
+        # Principal components may differ in sign between machines, so all take the first worker's.
         network.load_state_dict(worker.gather(network.state_dict())[0])
         self.history: list[list[float]] = []
         if worker.resume:
-            network.load_state_dict(_part(worker.resume, "model."))
+            network.load_state_dict(_with_prefix(worker.resume, "model."))
             self.history = worker.resume["history"].tolist()
             self.began -= float(worker.resume["seconds"])
         network.to(worker.device)
@@ -126,6 +137,7 @@ class _Fit:
         return Fitted(weights, history, self.validation, self.clock() - self.began)
 
     def _stage(self, number: int, done: int, resume: State | None) -> None:
+        """Run stage `number` from step `done`, with the optimiser's state from any checkpoint."""
         network, worker, stage = self.network, self.worker, self.task.recipe.stages[number]
         trained = getattr(network, stage.trains) if stage.trains else network
         network.requires_grad_(False).eval()
@@ -135,58 +147,66 @@ class _Fit:
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient
         optimizer = build_optimizer(stage, weights)
+        # `running` has the sum of the training losses since the last validation, and their count.
         best, running = {}, torch.zeros(2, device=worker.device)
         if resume:
             resume = {name: value.to(worker.device) for name, value in resume.items()}
-            optimizer.states = [_part(resume, f"optimizer.{at}.") for at in range(len(weights))]
-            best, running = _part(resume, "best."), resume["running"]
+            for at, weight in enumerate(weights):
+                optimizer.state[weight] = _with_prefix(resume, f"optimizer.{at}.")
+            best, running = _with_prefix(resume, "best."), resume["running"]
         per_epoch = self.batches.steps_per_epoch(stage.batch)
         steps = stage.length(per_epoch)
-        every = per_epoch if stage.halve_after or stage.stop_after else math.ceil(steps / LOOKS)
-        _, halvings = _patience(self._losses(number), stage)
+        every = (
+            per_epoch if stage.halve_after or stage.stop_after else math.ceil(steps / VALIDATIONS)
+        )
+        schedule = Schedule(optimizer, stage, steps, done, self._losses(number))
         stages = len(self.task.recipe.stages)
         title = f"training, stage {number + 1} of {stages}" if stages > 1 else "training"
         for step in range(done, steps):
             worker.advance(title, step, steps)
             epoch, at = divmod(step, per_epoch)
             batch = self.batches.take(network, stage.batch, number, epoch, at)
-            moment = TrainingPosition(stage.trains, step, (step + 1) / steps)
+            position = TrainingPosition(stage.trains, step, (step + 1) / steps)
             for gradient in gradients:
                 gradient.zero_()
             if len(batch.inputs):
-                loss = self._loss(batch, stage, epoch + 1, moment)
+                loss = self._loss(batch, stage, epoch + 1, position)
                 loss.backward()
                 running[0] += loss.detach()
             running[1] += 1 / worker.count
             worker.add_all(gradients)
             if stage.clip:
                 torch.nn.utils.clip_grad_norm_(weights, stage.clip)
-            optimizer.step(_learning_rate(stage, step, steps, halvings))
+            optimizer.step()
+            validation_loss = None
             if (step + 1) % every == 0 or step + 1 == steps:
                 trained.eval()
-                self._look(number, (step + 1) / per_epoch, running)
+                validation_loss = self._validate(number, (step + 1) / per_epoch, running)
                 trained.train()
-                waited, halvings = _patience(self._losses(number), stage)
-                if stage.stop_after and not waited:
-                    best = {name: value.clone() for name, value in network.state_dict().items()}
-                if stage.stop_after and waited >= stage.stop_after:
-                    break
+            schedule.step(validation_loss)
+            if stage.stop_after and validation_loss is not None and not schedule.waited:
+                best = {name: value.clone() for name, value in network.state_dict().items()}
+            if schedule.stops:
+                break
             self._checkpoint([number, step + 1], optimizer, best, running)
         if best:
             network.load_state_dict(best)
 
-    def _loss(self, batch: Batch, stage: Stage, epoch: float, moment: TrainingPosition) -> Tensor:
+    def _loss(self, batch: Batch, stage: Stage, epoch: float, position: TrainingPosition) -> Tensor:
         mixed = self.task.recipe.precision == "mixed"
         with torch.autocast(self.worker.device.type, torch.bfloat16, enabled=mixed):
-            errors = self.network.errors(batch.inputs, batch.targets, moment)
+            errors = self.network.errors(batch.inputs, batch.targets, position)
         wavelengths = len(self.network.study.light.wavelengths)
         return loss_of(errors, stage, epoch, wavelengths) / batch.size
 
     @torch.no_grad()
-    def _look(self, number: int, epoch: float, running: Tensor) -> None:
-        """Record the losses. All workers get the same numbers, and so stop together."""
+    def _validate(self, number: int, epoch: float, running: Tensor) -> float:
+        """Record the training and validation losses, and return the latter.
+
+        All workers get the same numbers, so they halve the rate and stop at the same step.
+        """
         worker, stage = self.worker, self.task.recipe.stages[number]
-        # This shares running statistics, and keeps rounding from moving the workers apart.
+        # Averaging the state shares batch statistics, and stops the workers drifting by rounding.
         shared = [
             value for value in self.network.state_dict().values() if value.is_floating_point()
         ]
@@ -203,13 +223,16 @@ class _Fit:
             raise Diverged("Training diverged. Lower the recipe's learning_rate.")
         self.history.append([number, epoch, self.clock() - self.began, *losses])
         worker.report(dict(zip(HISTORY, self.history[-1], strict=True)))
+        return losses[1]
 
     def _losses(self, number: int) -> list[float]:
+        """Return the validation losses so far of stage `number`."""
         return [entry[-1] for entry in self.history if entry[0] == number]
 
     def _checkpoint(
         self, position: list[int], optimizer: Optimizer, best: State, running: Tensor
     ) -> None:
+        """Save all that is needed to resume exactly, if the last checkpoint is old enough."""
         if self.worker.rank or time.monotonic() < self.saved + self.task.recipe.checkpoint_seconds:
             return
         state = {f"model.{name}": value for name, value in self.network.state_dict().items()}
@@ -226,27 +249,12 @@ class _Fit:
         self.saved = time.monotonic()
 
 
-def _spread(start: int, stop: int, most: int) -> np.ndarray:
+def _evenly_spaced(start: int, stop: int, most: int) -> np.ndarray:
     return np.arange(start, stop, math.ceil((stop - start) / most))
 
 
-def _patience(losses: list[float], stage: Stage) -> tuple[int, int]:
-    """The validations since the best one, and how often the rate has been halved."""
-    best, waited, halvings = math.inf, 0, 0
-    for loss in losses:
-        best, waited = (loss, 0) if loss < best else (best, waited + 1)
-        halvings += bool(stage.halve_after and waited and waited % stage.halve_after == 0)
-    return waited, halvings
-
-
-def _learning_rate(stage: Stage, step: int, steps: int, halvings: int) -> float:
-    rate = max(stage.learning_rate * 0.5**halvings, min(stage.learning_rate, LOWEST_RATE))
-    if stage.schedule == "constant":
-        return rate
-    return rate * min(1, (step + 1) / (WARMUP * steps)) * (1 - step / steps)
-
-
 def _load_matching(network: Network, state: State) -> None:
+    """Load those weights whose names and shapes are the network's."""
     own = network.state_dict()
     same = {name: v for name, v in state.items() if name in own and own[name].shape == v.shape}
     if not same:
@@ -254,5 +262,5 @@ def _load_matching(network: Network, state: State) -> None:
     network.load_state_dict(same, strict=False)
 
 
-def _part(state: State, prefix: str) -> State:
+def _with_prefix(state: State, prefix: str) -> State:
     return {name.removeprefix(prefix): v for name, v in state.items() if name.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""One process's part in a fit. Ray Train supplies it; the default is the only process."""
+"""How one training process communicates with the other workers, and with the caller."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,12 +19,19 @@ def best_device() -> torch.device:
 
 @dataclass(frozen=True)
 class TrainingProcess:
-    """
+    """The services that the training loop needs. The defaults suit a process that trains alone.
+
     Attributes:
-        gather: Takes a value from each worker, and gives all of them to each.
+        rank: This worker's index, from 0.
+        count: The number of workers.
+        device: The device that this worker computes on.
+        gather: Takes a value from each worker, and returns the list of all of them to each.
         add: Replaces a tensor with its sum over the workers.
-        report: Is told of each validation.
-        advance: Is told of each step: the stage's title, the steps done, and the stage's length.
+        read: Reads rows from a shard.
+        resume: The checkpoint to start from, if there is one.
+        save: Stores a checkpoint.
+        report: Is called with the losses after each validation.
+        advance: Is called before each step with the stage's title, the steps done and its length.
     """
 
     rank: int = 0
@@ -44,7 +51,7 @@ class TrainingProcess:
         checkpoint: str,
         call: Callable[..., Any] = lambda function, *arguments: function(*arguments),
     ) -> Self:
-        """The same worker, which starts from a checkpoint file if it exists, and keeps it current.
+        """Return a process that saves to a checkpoint file, and resumes from it if it exists.
 
         `call(function, *arguments)` runs a function on the machine that has the folder.
         """
@@ -56,7 +63,7 @@ class TrainingProcess:
         )
 
     def add_all(self, tensors: list[Tensor], scale: float = 1.0) -> None:
-        """Sum many tensors over the workers, in one message."""
+        """Replace each tensor with `scale` times its sum over the workers, in one message."""
         if self.count > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             self.add(flat)

@@ -80,7 +80,10 @@ def plan_task(
     start: Model | None = None,
     coarse: Examples | None = None,
 ) -> Task:
-    """Set the validation rows aside, and add the drafts and the symmetric copies to the others."""
+    """Split the rows into training and validation rows, and return the task that fits them.
+
+    The drafts in `coarse` and the symmetric copies are added to the training rows only.
+    """
     examples = examples.keeping(recipe.outputs)
     recipe = recipe.sized(len(examples) + len(coarse or ()))
     if (count := examples.structures) < MIN_STRUCTURES:
@@ -94,7 +97,7 @@ def plan_task(
             f"The recipe trains only `{recipe.stages[0].trains}`. Give the rest with --start MODEL."
         )
     wanted = max(round(recipe.validation * count), min(MIN_VALIDATION, count // 4))
-    # What the starting model was fitted to cannot judge it.
+    # Rows that the starting model was fitted to would flatter it, so they do not validate it.
     related = start and not any(study_differences(start.study, examples.study))
     spared = start.has_seen(examples.points, "fitted") if start and related else None
     training, validation = examples.split(min(wanted, SAMPLE_ROWS), spared=spared)
@@ -131,7 +134,21 @@ def train_on(
     coarse: Examples | None = None,
     notes: dict[str, Any] | None = None,
 ) -> Model:
-    """`notes` are added to the model's provenance."""
+    """Fit a recipe to rows that are already open, and save the model in `folder`.
+
+    If the folder holds the result of this very fit, that model is returned without training.
+
+    Args:
+        examples: The rows to learn from.
+        folder: The model's folder.
+        recipe: The recipe, with any effort applied.
+        seed: The seed of the first weights and of the order of the batches.
+        fitter: Runs the training loop, in this process or on Ray Train.
+        start: A model whose weights to begin from.
+        first_stage: The index of the first stage to run. `start` has been through the earlier ones.
+        coarse: Draft rows to learn from as well.
+        notes: Further entries for the model's provenance.
+    """
     task = replace(plan_task(examples, recipe, seed, start, coarse), first_stage=first_stage)
     header, points, recipe = task.examples.header, task.examples.points, task.recipe
     key = [header.identity(), digest(points.tobytes()), recipe.model_dump(), seed]
@@ -147,7 +164,7 @@ def train_on(
             existing = load_model(folder)
             made = existing.provenance
             sources = [examples.sources, coarse.sources if coarse is not None else None]
-            # Release 0.1 left the spectra out of its key, but noted its datasets' snapshots.
+            # Release 0.1 hashed no spectra into `job`, so its models are matched by snapshot.
             same_data = [made["datasets"], made.get("drafts")] == sources
             if made["job"] == job or (made["job"] == _digest(key) and same_data):
                 return existing
@@ -178,7 +195,11 @@ def _digest(key: list[Any]) -> str:
 
 
 def _trained_ranges(study: Study, points: Real, rows: int) -> Real:
-    """The study's ranges, drawn in where the rows stop shorter than sampling would leave them."""
+    """Return the range of each parameter that the rows cover, shape (2, parameters).
+
+    An end of the study's range counts as covered if the gap to it is no more than sampling with so
+    many rows would leave.
+    """
     whole = study.space.bounds
     seen = np.array([points.min(axis=0), points.max(axis=0)])
     slack = min(0.3, 8 / rows) * (whole[1] - whole[0])
