@@ -1,4 +1,4 @@
-"""`new` and `materials`: what comes before a first simulation."""
+"""Starts a study: writes a file to edit, and searches and plots the library of materials."""
 
 import json
 import warnings
@@ -22,7 +22,15 @@ SCHEMA = "study.schema.json"
 
 
 def new_study(path: str | PathLike[str], like: str | None = None) -> Path:
-    """Write a commented study file, or a copy of a built-in one, and its schema beside it."""
+    """Write a study file to edit, and beside it the JSON schema that editors check it with.
+
+    Args:
+        path: The new file. `.yaml` is added if it is missing.
+        like: The built-in study to copy. By default the file is a small commented example.
+
+    Returns:
+        The new file's path.
+    """
     path = Path(path)
     path = path if path.suffix in (".yaml", ".yml") else path.with_name(f"{path.name}.yaml")
     if like is not None and like not in built_in_studies():
@@ -41,7 +49,16 @@ def new_study(path: str | PathLike[str], like: str | None = None) -> Path:
 def search_materials(
     query: str, band: tuple[float, float] | None = None, unit: Unit = "nm"
 ) -> dict[str, tuple[float, float]]:
-    """The library's pages that have all the words and cover the band, each with its range."""
+    """Search the library of materials, which is the refractiveindex.info database.
+
+    Args:
+        query: Words that a page's name or description must all contain.
+        band: The shortest and the longest wavelength that a page must cover.
+        unit: The unit of the wavelengths.
+
+    Returns:
+        For each page's name, as a study's `library` takes it, the wavelengths that it covers.
+    """
     import refractiveindex
 
     with warnings.catch_warnings(action="ignore"):  # about pages that it leaves out
@@ -53,14 +70,21 @@ def search_materials(
 def plot_material(
     source: str, band: tuple[float, float], out: str | PathLike[str], unit: Unit = "nm"
 ) -> PoleFit:
-    """Draw a library page's or a file's n and k, with the poles that are fitted over the band."""
+    """Draw a material's n and k, with the sum of poles that time stepping would fit to them.
+
+    Args:
+        source: A page of the library, such as Si/Green-2008, or a material's file.
+        band: The shortest and the longest wavelength.
+        out: The PNG file to write.
+        unit: The unit of the wavelengths.
+
+    Returns:
+        The fitted `medium`, and as `fit_error` its largest relative error in ε.
+    """
     if not 0 < band[0] < band[1] < np.inf:
         raise InputError(f"A band runs from one wavelength up to another, not {band}.")
     given = {"file": source} if Path(source).is_file() else {"library": source}
-    spec, wavelengths = (
-        MaterialSpec.model_validate(given | {"max_fit_error": 1e9}),
-        np.linspace(*band, 200),
-    )
+    spec, wavelengths = MaterialSpec.model_validate(given), np.linspace(*band, 200)
     eps = materials.permittivity(spec, wavelengths, unit, Path())
     fitted = fit_whole_band(medium_of(source, wavelengths, eps, spec.max_fit_error))
     if fitted.medium.pec:

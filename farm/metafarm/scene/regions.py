@@ -13,7 +13,7 @@ from metafarm.common.arrays import Pair, Real
 from metafarm.common.errors import StudyError
 from metafarm.scene.medium import Medium
 
-MAX_COPIES = 100  # cells that one shape may reach into
+MAX_COPIES = 100  # the most cells that one shape may reach into
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,12 @@ def wrap(outline: Geometry, period: Pair) -> Geometry:
 
 
 def moved(outline: Geometry, matrix: Real, shift: Pair | Real = (0.0, 0.0)) -> Geometry:
+    """Apply a 2 by 2 matrix to an outline, and then shift it."""
     return shapely.transform(outline, lambda points: points @ matrix.T + shift)
 
 
 def _cells(low: float, high: float) -> range:
+    """The indices of the cells that a span reaches into. It is given in periods."""
     return range(math.floor(low + 0.5 + 1e-12), math.ceil(high + 0.5 - 1e-12))
 
 

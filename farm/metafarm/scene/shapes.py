@@ -16,7 +16,7 @@ from metafarm.common.arrays import Flags, Pair, Real
 from metafarm.common.strict import Spec
 
 Size = tuple[NonNegativeFloat, NonNegativeFloat]
-CORNERS = 96  # of a circle: a multiple of 8 keeps its mirrors, and the radius is within 0.04%
+CORNERS = 96  # of the polygon that stands for a circle; its radius is then within 0.04%
 
 
 class _Shape(Spec):
@@ -24,6 +24,7 @@ class _Shape(Spec):
     angle: float = 0.0  # degrees, counter-clockwise about `center`
 
     def _placed(self, points: Real, *, turn: float | None = None) -> Geometry:
+        """The polygon through `points`, turned by `angle` or `turn`, and moved to `center`."""
         angle = np.radians(self.angle if turn is None else turn)
         cos, sin = np.cos(angle), np.sin(angle)
         outline = shapely.polygons(points @ np.array([[cos, sin], [-sin, cos]]) + self.center)
@@ -37,6 +38,8 @@ class _Shape(Spec):
 
 
 class Rectangle(_Shape):
+    """A rectangle, whose `size` is its full lengths along x and y."""
+
     type: Literal["rectangle"] = "rectangle"
     size: Size
 
@@ -45,6 +48,8 @@ class Rectangle(_Shape):
 
 
 class Ellipse(_Shape):
+    """An ellipse, whose `size` is its full axes along x and y."""
+
     type: Literal["ellipse"] = "ellipse"
     size: Size
 
@@ -73,6 +78,7 @@ class _Loop(_Shape):
     gaps: tuple[Gap, ...] = ()
 
     def _cut(self, outer: Geometry, inner: Geometry, reach: float) -> Geometry:
+        """The area between two outlines, less the gaps, which run `reach` out from the centre."""
         loop = outer.difference(inner)
         for gap in self.gaps:
             slit = (_SQUARE + np.array([0.5, 0])) * (reach, gap.width)
@@ -87,6 +93,8 @@ class _Loop(_Shape):
 
 
 class Ring(_Loop):
+    """A circular ring, which `gaps` may split."""
+
     type: Literal["ring"] = "ring"
     inner_radius: NonNegativeFloat
     outer_radius: NonNegativeFloat
@@ -101,6 +109,8 @@ class Ring(_Loop):
 
 
 class Frame(_Loop):
+    """A square ring, which `gaps` may split."""
+
     type: Literal["frame"] = "frame"
     inner_size: NonNegativeFloat
     outer_size: NonNegativeFloat
@@ -115,6 +125,8 @@ class Frame(_Loop):
 
 
 class Polygon(_Shape):
+    """A polygon that does not cross itself."""
+
     type: Literal["polygon"] = "polygon"
     vertices: tuple[Pair, ...] = Field(min_length=3)  # measured from `center`
 
@@ -138,7 +150,7 @@ Shape = Annotated[
 
 
 def mask_outline(table: Flags) -> Geometry:
-    """The set pixels of `table[i, j]`, at (x_i, y_j), filling a unit square about the origin."""
+    """Outline the true pixels of `table[i, j]`, which covers a unit square about the origin."""
     change = np.diff(table.astype(np.int8), axis=1, prepend=0, append=0)
     (column, start), (_, stop) = np.nonzero(change == 1), np.nonzero(change == -1)
     merged = shapely.union_all(shapely.box(column, start, column + 1, stop)).simplify(0)

@@ -81,9 +81,11 @@ def _evaluate(node: ast.expr, columns: Mapping[str, Any]) -> Any:
 
 
 def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a NumPy function, and give NaN wherever its result or an argument is not finite."""
     result = np.asarray(function(*arguments), float)
     return np.where(reduce(np.logical_and, map(np.isfinite, (result, *arguments))), result, np.nan)
 
 
 def _choose(test: Any, if_true: Any, if_false: Any) -> Any:
+    """Like `np.where`, but NaN where the test itself is NaN."""
     return np.where(np.isnan(test), np.nan, np.where(test, if_true, if_false))

@@ -116,7 +116,7 @@ class _Inference:
         self.periods = [self.probes[0](text, "cell.period") for text in study.spec.cell.period]
 
     def run(self) -> dict[str, Dimension | None]:
-        """Take the surest evidence first: sums, then products, then the sizes of constants."""
+        """Infer all dimensions, from the surest evidence first: sums, products, then constants."""
         depth = 0
         while depth < 3:
             evidence = defaultdict(set)
@@ -135,7 +135,7 @@ class _Inference:
     def _implied(
         self, node: ast.expr, wanted: Dimension, depth: int
     ) -> Iterator[tuple[str, Dimension]]:
-        """What follows for the names in `node`, if it has the `wanted` dimension."""
+        """Yield the dimensions that the names in `node` must have, if it has the `wanted` one."""
         parts: list[tuple[ast.expr, Dimension]] = [(term, wanted) for term in _terms(node)]
         match node:
             case ast.Name(name):
@@ -152,6 +152,7 @@ class _Inference:
     def _factors_implied(
         self, node: ast.expr, wanted: Dimension, *, guess: bool
     ) -> list[tuple[ast.expr, Dimension]]:
+        """The dimensions of a product's factors. With `guess`, its constants count as evidence."""
         factors = list(_factors(node))
         varying = [(f, power) for f, power in factors if self.parameters.keys() & _quantities(f)]
         known = [(f, power, self._dimension(f)) for f, power in varying]
@@ -174,7 +175,7 @@ class _Inference:
     def _beside_constants(
         self, size: float, constants: list[tuple[float, int]]
     ) -> Dimension | None:
-        """Tell `2 * radius` from `400 * fill`: one factor is the length, and sizes show which."""
+        """Tell `2 * radius` from `400 * fill`: the factors' sizes show which is the length."""
         product = math.prod(value**power for value, power in constants if value)
         unusual = [v for v, power in constants if power > 0 and v not in _USUAL_FACTORS]
         halves = [period / 2 for period in self.periods]
@@ -200,6 +201,7 @@ class _Inference:
         return next(filter(None, map(self._dimension, _terms(node))), None)
 
     def _largest(self, node: ast.expr) -> float:
+        """The largest modulus that `node` has at the probed points."""
         try:
             return float(np.max([abs(probe(ast.unparse(node), "cell")) for probe in self.probes]))
         except StudyError:  # it is part of a shape that exists only where it can be evaluated

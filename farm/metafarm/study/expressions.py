@@ -52,6 +52,7 @@ class Evaluator:
         self._machine = simpleeval.SimpleEval(_OPERATORS, FUNCTIONS, {"pi": math.pi, **values})
 
     def __call__(self, text: str, key: str) -> float:
+        """Return the value of `text`. `key` is its place in the file, for an error to name."""
         try:
             value = float(self._machine.eval(text, previously_parsed=parse(text)))
             if not math.isfinite(value):

@@ -72,7 +72,7 @@ def _covers(covered: tuple[float, float], wavelengths: Real) -> bool:
 
 
 def _with_header(table: Table, given: str | None) -> Table:
-    """Without a header, the columns are the wavelength, n and perhaps k."""
+    """Give a table a header if it has none: the wavelength, n and perhaps k."""
     above = [text.strip().casefold() for text in (*table.notes, *table.header)]
     if len(above) > 1 and (words := [word for word in above[-2:] if word in _ONE_WORD]):
         (stated,) = set(above[-2:]) - set(words)
@@ -90,7 +90,10 @@ def _with_header(table: Table, given: str | None) -> Table:
 
 
 def _is_from_database(sections: list[Table], wavelengths: Real, unit: str) -> bool:
-    """refractiveindex.info saves `wl,n` and then, if there is loss, `wl,k`, both in micrometres."""
+    """Whether the table was saved from refractiveindex.info, and so is in micrometres.
+
+    That site saves a section `wl,n` and then, if there is loss, a section `wl,k`.
+    """
     headers = [{title.casefold() for title in section.header} for section in sections]
     if headers != [{"wl", "n"}]:
         return len(headers) == 2 and headers[0] >= {"wl", "n"} and headers[1] >= {"wl", "k"}
@@ -106,6 +109,7 @@ def _is_from_database(sections: list[Table], wavelengths: Real, unit: str) -> bo
 
 
 def _curves(table: Table, given: str | None, unit: str) -> dict[str, Curve]:
+    """Read each of the `QUANTITIES` that one section of a table has, by ascending wavelength."""
     path = table.path
     if not (found := find_axis(path, table.header)):
         raise _unnamed(path, table.header)

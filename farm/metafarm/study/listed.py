@@ -61,6 +61,7 @@ def in_study_unit(study: Study, source: str, values: Real, stated: str | None) -
 
 
 def _arrays(table: Table, column: int, size: int) -> Real:
+    """Read a column whose cells each hold an array parameter, written as `[1, 2, …]`."""
     rows = []
     for (line, _), text in zip(table.rows, table.texts(column), strict=True):
         try:

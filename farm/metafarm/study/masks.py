@@ -13,7 +13,8 @@ from metafarm.common.tables import Table, read_table
 from metafarm.common.text import read_lines
 
 MAX_PIXELS = 1 << 20
-MAX_STRIPS, SECONDS_PER_STRIP = 20_000, 1.5e-4  # a strip is a run of set pixels along y
+MAX_STRIPS = 20_000  # a strip is an unbroken run of material pixels along y
+SECONDS_PER_STRIP = 1.5e-4  # to join it to the outline
 IMAGES = {".png", ".bmp", ".gif", ".tif", ".tiff", ".jpg", ".jpeg", ".pbm", ".pgm"}
 
 
@@ -53,7 +54,7 @@ def _read_table(path: Path) -> Flags:
 
 
 def _check_empty_cells(table: Table, *, has_zeros: bool) -> None:
-    """A spreadsheet's empty cells may stand for 0, and leaving them out would change the shape."""
+    """Refuse empty cells that may stand for 0, since leaving them out would change the shape."""
     first, last = table.rows[0][0], table.rows[-1][0]
     for number, line in enumerate(read_lines(table.path), 1):
         ends_empty = table.delimiter != " " and line.rstrip(" \n").endswith(table.delimiter)
@@ -66,7 +67,7 @@ def _check_empty_cells(table: Table, *, has_zeros: bool) -> None:
 
 
 def read_picture(path: Path, limit: int) -> Image.Image:
-    """An image in shades of grey, upright, on black where it is transparent."""
+    """Read an image of at most `limit` pixels as upright greyscale, black where transparent."""
     try:
         with Image.open(path) as image:
             _check_size(path, *image.size, limit)
@@ -80,7 +81,7 @@ def read_picture(path: Path, limit: int) -> Image.Image:
 
 
 def _read_image(path: Path) -> Flags:
-    """White is material, as 1 is in a table."""
+    """Read an image as a mask, in which white is material."""
     material = np.asarray(read_picture(path, MAX_PIXELS)) > 127
     if not material.any():
         raise InputError(f"{path} has no white pixel. Draw the material in white on black.")

@@ -49,7 +49,10 @@ def _from_library(name: str, wavelengths: Real, unit: Unit) -> Complex:
 
 
 def _from_page_file(path: Path, wavelengths: Real, unit: Unit) -> Complex:
-    """A page that was saved from refractiveindex.info. The library reads only whole databases."""
+    """Read a page that was saved from refractiveindex.info.
+
+    The library reads only whole databases, so the page is put into a temporary one.
+    """
     import refractiveindex
 
     catalog = [{"SHELF": "a", "content": [{"BOOK": "a", "content": [{"PAGE": "a", "data": "a"}]}]}]
@@ -70,7 +73,7 @@ def _from_page_file(path: Path, wavelengths: Real, unit: Unit) -> Complex:
 
 
 def _check_blocks(path: Path, page: Any) -> None:
-    """The library passes over a block or a column that it does not know, which may be the loss."""
+    """Refuse a block or a column that the library would skip, because it may hold the loss."""
     blocks = page.get("DATA") if isinstance(page, dict) else None
     if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
         raise InputError(f"{path} is not a page of refractiveindex.info: it has no list DATA.")

@@ -1,4 +1,4 @@
-"""Turns pydantic's findings into one sentence that names the key, the cause and the remedy."""
+"""Turns pydantic's errors into one message that names the key, the cause and the remedy."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,7 @@ from metafarm.common.strict import Spec
 
 
 def suggestion(word: str, known: Iterable[str], kind: str = "one of") -> str:
+    """Return a sentence that offers the known word nearest to `word`, or else lists them all."""
     known = list(known)
     close = [k for k in known if k.casefold() == word.casefold()] or get_close_matches(
         word, known, 1
@@ -18,7 +19,13 @@ def suggestion(word: str, known: Iterable[str], kind: str = "one of") -> str:
 
 
 def explain(error: ValidationError, prefix: str = "", *, skip: int = 0) -> StudyError:
-    """`skip` drops leading parts of the location that are not keys of the file."""
+    """Return the most telling of a validation's errors, as a `StudyError`.
+
+    Args:
+        error: What pydantic raised.
+        prefix: The key of the part of the file that was validated.
+        skip: How many leading parts of pydantic's location to drop, as they are no keys.
+    """
     # A misspelt key also shows up as a missing one; the misspelling is the cause.
     finding = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     path = finding["loc"][skip:]

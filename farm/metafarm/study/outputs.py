@@ -36,6 +36,7 @@ class Output:
         return "_".join(part for part in parts if part)
 
     def read(self, response: Response, light: Light) -> Real:
+        """Return this column's values from a solver's response, as a flat array."""
         result = response.scattering[self.source]
         if self.component:
             amplitude = getattr(result, self.quantity)[:, AXES.index(self.component)]

@@ -14,8 +14,8 @@ from metafarm.study.space import Space
 
 MAX_POINTS = 10_000_000
 MAX_VALUES = 100_000_000  # points times parameters, at 8 bytes each
-BATCH_VALUES = 1 << 21  # drawn at once
-TRIAL_VALUES = 1 << 21  # drawn before the share that meets the constraints is judged
+BATCH_VALUES = 1 << 21  # parameter values that are drawn at once
+TRIAL_VALUES = 1 << 21  # values drawn before the constraints may be judged too tight
 MAX_REJECTED_VALUES = 200_000_000  # which take about ten seconds to draw and test
 Sampler = Literal["sobol", "lhs", "random"]
 
@@ -77,6 +77,7 @@ def _require_reachable(space: Space, count: int, drawn: int, met: int, different
 
 
 def _source(size: int, sampler: Sampler, seed: int) -> Callable[[int], Real]:
+    """Return a function that draws a given number of further points from the unit cube."""
     from scipy.stats import qmc  # slow to import, and workers never sample
 
     rng = np.random.default_rng(seed)
@@ -108,7 +109,7 @@ def distinct(points: Real) -> Real:
 
 
 def find_rows(points: Real, among: Real) -> Integers:
-    """Where each point is in `among`, or −1."""
+    """Return the index of each point among the rows of `among`, or −1 if it is not there."""
     if not points.shape[1]:
         return np.full(len(points), 0 if len(among) else -1)
 

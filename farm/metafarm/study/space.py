@@ -1,4 +1,4 @@
-"""A study's parameters as the columns of a matrix, one row for each point."""
+"""A study's parameter space. Points in it are the rows of a [point, parameter] array."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -17,13 +17,18 @@ from metafarm.study.spec import Parameter
 
 @dataclass(frozen=True)
 class Space:
-    """An array parameter takes one column for each site, with x running fastest."""
+    """The parameters, and the constraints that a point must meet.
+
+    A point has one column for each parameter. An array parameter takes one for each site, with x
+    running fastest.
+    """
 
     parameters: Mapping[str, Parameter]
     constraints: tuple[str, ...] = ()
 
     @cached_property
     def slices(self) -> dict[str, slice]:
+        """Each parameter's columns within a point."""
         ends = np.cumsum([parameter.size for parameter in self.parameters.values()]).tolist()
         return dict(zip(self.parameters, map(slice, [0, *ends], ends, strict=False), strict=False))
 
@@ -61,6 +66,7 @@ class Space:
         return self.rounded(points)
 
     def to_unit(self, points: Real) -> Real:
+        """Scale each column's range to run from 0 to 1."""
         low, high = self.bounds
         return (points - low) / np.where(high > low, high - low, 1)
 
@@ -84,14 +90,16 @@ class Space:
         return Evaluator({n: v for n, v in values.items() if not self.parameters[n].shape})
 
     def named(self, point: Real) -> dict[str, Any]:
-        """Each parameter's number, or its list of them."""
+        """Return each parameter's value by name. That of an array parameter is a list."""
         return {name: point[at].squeeze().tolist() for name, at in self.slices.items()}
 
     def describe(self, point: Real) -> str:
+        """Name a point in a message, by its scalar parameters."""
         scalars = [(n, at.start) for n, at in self.slices.items() if at.stop - at.start == 1]
         return ", ".join(f"{name} = {point[at]:.5g}" for name, at in scalars) or "this point"
 
     def broken_constraint(self, point: Real) -> str | None:
+        """Return the first constraint that the point breaks, or None."""
         count = max((parameter.size for parameter in self.parameters.values()), default=1)
         for values in self.sites(point, count):
             evaluate = Evaluator(values)
@@ -101,6 +109,7 @@ class Space:
         return None
 
     def feasible(self, points: Real) -> Flags:
+        """Flag the points that meet every constraint."""
         if not self.constraints:
             return np.ones(len(points), bool)
         met, unsure = meets(self.constraints, self.slices, points)

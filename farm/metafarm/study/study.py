@@ -37,8 +37,8 @@ class Mask:
     """A table of pixels, in the compact form that is stored with a study."""
 
     shape: tuple[int, int]
-    bits: str  # packed, in base 64
-    shape_in_ids: bool = False  # release 0.1 left the shape out, and its rows keep their ids
+    bits: str  # eight pixels to a byte, in base 64
+    shape_in_ids: bool = False  # false in studies stored by release 0.1, whose ids omit the shape
 
     @classmethod
     def pack(cls, table: Flags) -> Mask:
@@ -75,6 +75,7 @@ class Study:
 
     @cached_property
     def space(self) -> Space:
+        """The parameters' ranges and constraints."""
         return Space(self.spec.parameters, self.spec.constraints)
 
     @cached_property
@@ -130,11 +131,12 @@ class Study:
 
     @cached_property
     def outputs(self) -> dict[str, Output]:
+        """The result columns that each row stores, by name."""
         return select_outputs(self.light, self.spec.outputs, self.spec.cell)
 
     @property
     def main_output(self) -> str:
-        """The column to show first: absorptance if there is metal, else the first one."""
+        """The column that is shown by default: absorptance if there is metal, else the first."""
         absorbs = any(m.medium.is_metal(self.light.omega) for m in self.materials.values())
         preferred = [name for name in self.outputs if absorbs and name.startswith("absorptance")]
         return (preferred or list(self.outputs))[0]
@@ -147,17 +149,18 @@ class Study:
 
     @cached_property
     def output_count(self) -> int:
+        """The number of values in one row, over all of its outputs."""
         return sum(map(self.output_size, self.outputs))
 
     def split(self, values: Any) -> dict[str, Any]:
-        """Views of each output in an array or tensor whose last axis holds them all, end to end."""
+        """Split an array or tensor whose last axis holds all outputs end to end, by output name."""
         ends = np.cumsum([*map(self.output_size, self.outputs)]).tolist()
         spans = zip(self.outputs, [0, *ends], ends, strict=False)
         return {name: values[..., start:stop] for name, start, stop in spans}
 
     @property
     def axis(self) -> tuple[Real, str, str]:
-        """The values, name and unit of the axis that its light was given on."""
+        """The spectral axis as the file gives it: its values, its name and its unit."""
         name = (
             ("frequency", "GHz")
             if self.spec.light.frequencies_ghz
@@ -229,11 +232,16 @@ class Study:
         return Drawing(self.spec, self.space, self.light, media, masks)
 
     def scene(self, point: Real | None = None, **values: Any) -> Scene:
-        """The structure at a row of points, or at parameters given by name."""
+        """Return the structure and the light at one point.
+
+        Args:
+            point: The parameters' values in the study's order, as [parameter].
+            values: In place of `point`, each parameter's value by name.
+        """
         if point is None:
             point = np.hstack([[], *(np.ravel(values[name]) for name in self.spec.parameters)])
         scene, envelope = self._drawing.scene(point), self.envelope
-        # The envelope comes from a sample of the points, and this one may not be like them.
+        # The envelope comes from a few points. If those were all gratings, this one may not be.
         if envelope and any(envelope.uniform) and scene.regions:
             along_x, along_y = np.logical_and(envelope.uniform, scene.envelope.uniform).tolist()
             envelope = replace(envelope, uniform=(along_x, along_y))
@@ -249,6 +257,7 @@ class Study:
         return [layer.regions for layer in scene.layers]
 
     def settings(self, accuracy: Accuracy = "standard") -> Settings:
+        """Return the solver settings for an accuracy level, with the file's `solver` overrides."""
         return Settings(accuracy=accuracy, **self.spec.solver.model_dump())
 
     def physics(self, *, for_ids: bool = False) -> dict[str, Any]:

@@ -83,6 +83,7 @@ class Twin(Move):
     columns: dict[str, tuple[str, float]]
 
     def outputs(self, values: dict[str, Real]) -> dict[str, Real]:
+        """Return the twin's outputs, from those of the original."""
         return {name: sign * values[source] for name, (source, sign) in self.columns.items()}
 
     def holds(self, study: Study, point: Real) -> bool:
@@ -91,7 +92,7 @@ class Twin(Move):
         return bool(one and other and _is_copy(one, other, self.matrix, self.polarizations))
 
 
-# Complicated outlines take a second to compare, and one command asks several times.
+# Results are cached, because a search can take a second and one command asks several times.
 _remembered = partial(cached, key=lambda study: json.dumps(study.physics()), lock=Lock())
 
 
@@ -206,6 +207,7 @@ def _columns(study: Study, matrix: Real, polarizations: Real) -> dict[str, tuple
 
 
 def _candidates(study: Study, point: Real) -> Iterator[Move]:
+    """Yield the moves that could be symmetries, judging by one point."""
     parameters, scene = list(study.spec.parameters.values()), _scene(study, point)
     same, cycles = np.arange(len(parameters)), find_cycles(study)
     groups: dict[object, list[int]] = {}
@@ -244,6 +246,7 @@ def _invariants(scene: Scene) -> list[complex]:
 
 
 def _scene(study: Study, point: Real) -> Scene | None:
+    """The scene at a point, or None if it cannot be drawn there."""
     try:
         return study.scene(point)
     except StudyError:

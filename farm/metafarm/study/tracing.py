@@ -1,7 +1,7 @@
-"""A study written in Python.
+"""Lets a study be written in Python.
 
-The geometry function is called once, with symbols that record their arithmetic. What it returns is
-an ordinary study, so it can be stored and shared with no code in it.
+The user's functions are called once, with symbols that record their arithmetic as text. What they
+return is then an ordinary study file's content.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -51,7 +51,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return Symbol(f"{name}({', '.join(parts)})")
 
     def __getattr__(self, name: str) -> Any:
-        """On an array of symbols, np.cos calls each one's `cos`."""
+        """Offer NumPy's functions as methods: on an array of symbols, np.cos calls their `cos`."""
         if not isinstance(function := getattr(np, name, None), np.ufunc):
             raise AttributeError(name)
         return partial(function, self)
@@ -74,6 +74,7 @@ def _text(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
+    """Replace symbols by their text and arrays by lists, as a YAML file would have them."""
     if isinstance(value, Symbol):
         return value.text
     if isinstance(value, Mapping):

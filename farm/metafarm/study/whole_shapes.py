@@ -14,13 +14,13 @@ from metafarm.common.arrays import Pair
 from metafarm.scene import Medium, paint
 from metafarm.scene.regions import Region, moved, wrap
 
-ENDLESS = 1000  # periods; a cell that large folds nothing
+ENDLESS = 1000  # periods; in a cell this large no shape reaches an edge, so none is folded
 
 
 def paint_whole(
     shapes: list[tuple[Geometry, Medium]], fill: Medium, period: Pair
 ) -> tuple[Region, ...]:
-    """As `paint`, but a shape is folded only along an axis on which it runs from cell to cell."""
+    """Like `paint`, but fold a shape only along an axis on which it runs from cell to cell."""
     half = np.array(period) / 2 * (1 + 1e-12)
     bounds = shapely.bounds([outline for outline, _ in shapes]).reshape(-1, 2, 2)
     if not (abs(bounds) > half).any():
@@ -29,10 +29,10 @@ def paint_whole(
     for outline, medium in shapes:
         whole = _ends_folded(outline, period)
         # A shape that is drawn at every corner or edge of the cell is one shape of the lattice.
-        twin = next((o for o, m in kept if m == medium and _repeats(o, whole, period)), None)
+        repeated = next((o for o, m in kept if m == medium and _repeats(o, whole, period)), None)
         # What covers an earlier shape does so from the neighbouring cells too.
         kept = [(o if m == medium else _uncovered(o, whole, period), m) for o, m in kept]
-        if twin is None:
+        if repeated is None:
             kept.append((whole, medium))
     return paint(kept, fill, (ENDLESS * period[0], ENDLESS * period[1]))
 

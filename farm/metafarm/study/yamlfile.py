@@ -1,4 +1,4 @@
-"""Reads YAML that may come from a stranger."""
+"""Reads a YAML file, with limits that keep an untrusted one from exhausting time or memory."""
 
 import math
 import re
@@ -48,7 +48,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_number(self, node: Any) -> Any:
-        """YAML 1.1 reads 0400 as octal and 1:30 as ninety, which nobody means here."""
+        """Read integers as decimal only. YAML 1.1 takes 0400 as octal and 1:30 as ninety."""
         return int(node.value) if re.fullmatch(r"[-+]?\d{1,18}", node.value) else node.value
 
 
