@@ -32,6 +32,10 @@ class ImageCNN(Network):
     def __init__(self, settings: Settings, study: Study, members: int) -> None:
         super().__init__(settings, study, members)
         require_powers(study)
+        spec = study.spec
+        walls = any(isinstance(layer.sidewall, str) for layer in spec.cell.layers)
+        if walls or spec.light.varies or any(m.varies for m in spec.materials.values()):
+            raise study.refusal("its light, materials or walls vary, which a picture cannot show")
         if not (layers := len(self._picture(study.space.bounds.mean(axis=0)))):
             raise study.refusal("no layer has shapes, so there is no picture to learn from")
         blocks: list[nn.Module] = []
