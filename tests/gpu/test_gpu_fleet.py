@@ -60,7 +60,7 @@ def test_the_fleet_shares_the_work_and_leaves_the_gpu_to_training():
 
 
 def test_a_job_that_crashes_a_gpu_worker_fails_alone(monkeypatch):
-    monkeypatch.setattr("metafarm.fleet.dispatch.ATTEMPTS", 1)  # each would cost a worker's start
+    monkeypatch.setattr("metafarm.fleet.backlog.ATTEMPTS", 1)  # each would cost a worker's start
     with records([1, 2, stand_ins.ABORTS, 3, 4, 5], workers=1) as stream:
         found = list(filter(None, stream))
     assert sorted(row.point[0] for row in found if isinstance(row, Row)) == [1, 2, 3, 4, 5]

@@ -1,11 +1,15 @@
-"""The actor that keeps one solver warm."""
+"""The Ray actor that keeps one solver ready, and runs batches of jobs on it."""
 
+import pickle
+import time
+from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray import cloudpickle
 
 from metafarm.common.errors import MetafarmError, SetupError
-from metafarm.jobs.work import Work, run_job
+from metafarm.jobs.work import EXECUTOR_ERRORS, Work, run_job
 from metafarm.solvers import SolverSpec
 
 
@@ -13,16 +17,37 @@ class NoGpu(SetupError):
     """Ray counts a GPU on this node, but the solver cannot use it."""
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What became of a batch of jobs.
+
+    Attributes:
+        finished: How many jobs were finished, counting from the first.
+        results: Their results, as `Work.pack` gave them.
+        seconds: The wall time that they took.
+        error: What stopped the next job. The jobs after that one were not begun.
+    """
+
+    finished: int
+    results: Any
+    seconds: float
+    error: MetafarmError | None
+
+
 @ray.remote
 class Worker:
-    """The study arrives with its materials and masks, so nodes need no shared disk."""
+    """Runs the jobs of one `Work` at a time.
+
+    Jobs and answers travel as pickles. Ray's own format keeps each array in a buffer of its own,
+    which is slower for many small arrays, and would pin the rows in its store until they are saved.
+    """
 
     _built: tuple[SolverSpec, int] | None = None
 
     def start(self, work: Work[Any, Any], solver: SolverSpec, threads: int) -> str | SetupError:
-        """Return this node's id, or why the solver cannot run on it."""
+        """Build the solver on the CPU. Return this node's id, or why the solver cannot run here."""
         try:
-            if self._built != (solver, threads):  # an actor may be kept for another call
+            if self._built != (solver, threads):  # an actor may be kept from an earlier call
                 if self._built:
                     self.stop()
                 self._solver, self._built = solver.build_on_cpu(threads), (solver, threads)
@@ -32,7 +57,7 @@ class Worker:
         return ray.get_runtime_context().get_node_id()
 
     def start_on_gpu(self, work: Work[Any, Any], solver: SolverSpec) -> str | SetupError:
-        """As `start`. Calls to `run` may then overlap."""
+        """Do as `start` does, on this actor's GPU. Calls to `run` may then overlap."""
         try:
             built = solver.build_on_gpu()
         except SetupError as error:
@@ -44,14 +69,25 @@ class Worker:
         self._work, self._solver = work, built
         return ray.get_runtime_context().get_node_id()
 
-    def run(self, jobs: list[Any]) -> list[list[Any] | MetafarmError]:
-        results: list[list[Any] | MetafarmError] = []
-        for job in jobs:
+    def run(self, jobs: bytes, seconds: float) -> bytes:
+        """Run a pickled list of jobs in order, and return the pickled `Answer`.
+
+        No job but the first is begun after `seconds`. So jobs that are slower than expected
+        neither hold back the rest of their batch nor use up another job's time-out.
+        """
+        began, finished, results, error = time.monotonic(), 0, [], None
+        for job in pickle.loads(jobs):
+            if finished and time.monotonic() > began + seconds:
+                break
             try:
-                results.append(run_job(self._work, self._solver, job))
-            except MetafarmError as error:  # the dispatcher decides what becomes of the job
-                results.append(error)
-        return results
+                results += run_job(self._work, self._solver, job)
+            except EXECUTOR_ERRORS as stopped:
+                error = stopped
+                break
+            finished += 1
+        spent = time.monotonic() - began
+        return cloudpickle.dumps(Answer(finished, self._work.pack(results), spent, error))
 
     def stop(self) -> None:
+        """Close the solver, which ends its child processes and returns its licence."""
         self._solver.close()

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from metafarm.jobs.work import EXECUTOR_ERRORS, Work, cause_of
+from metafarm.jobs.work import Work
 from metafarm.response import Response
 from metafarm.scene import Scene
 from metafarm.solvers import Solver, solve_scene
@@ -53,13 +53,8 @@ class Scenes[Key](Work[Key, Solved[Key] | Unsolved[Key]]):
 
     def run(self, solver: Solver, job: Key) -> list[Solved[Key] | Unsolved[Key]]:
         began = solver.cpu_seconds()
-        try:
-            response = solve_scene(solver, self.scene(job))
-            values = self.read(job, response)
-        except EXECUTOR_ERRORS:
-            raise
-        except Exception as error:
-            return self.failed(job, *cause_of(error))
+        response = solve_scene(solver, self.scene(job))
+        values = self.read(job, response)
         return [Solved(job, values, response.converged, solver.cpu_seconds() - began)]
 
     def failed(

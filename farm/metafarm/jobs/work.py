@@ -32,7 +32,7 @@ class Work[Job, Result](ABC):
 
     @abstractmethod
     def run(self, solver: Solver, job: Job) -> list[Result]:
-        """Do one job. Failures are returned as results, except for the `EXECUTOR_ERRORS`."""
+        """Do one job, and return its results. It may be run again, so it must write nothing."""
 
     @abstractmethod
     def failed(self, job: Job, cause: str, message: str, attempts: int = 1) -> list[Result]:
@@ -65,10 +65,15 @@ class Executor(Protocol):
 
 
 def run_job[Job, Result](work: Work[Job, Result], solver: Solver, job: Job) -> list[Result]:
-    """Run a job. `SolverCrash` and `LicenceBusy` mean that it deserves another attempt."""
-    # The threads that share a GPU take turns on the CPU.
-    with getattr(solver, "turn", nullcontext)():
-        return work.run(solver, job)
+    """Run a job. Any error but the `EXECUTOR_ERRORS` is recorded as the job's failure."""
+    try:
+        # The threads that share a GPU take turns on the CPU.
+        with getattr(solver, "turn", nullcontext)():
+            return work.run(solver, job)
+    except EXECUTOR_ERRORS:
+        raise
+    except Exception as error:
+        return work.failed(job, *cause_of(error))
 
 
 def attempt[Job, Result](work: Work[Job, Result], solver: Solver, job: Job) -> list[Result]:
