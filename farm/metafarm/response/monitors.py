@@ -60,7 +60,7 @@ def scatter(scene: Scene, bloch: Pair, entry: Monitor, leaving: Monitor) -> Scat
         phase = np.exp(-1j * far.kz[far.zeroth].real * readout)[:, None]
         amplitudes = far.outgoing_at(readout)
         amplitudes[far.zeroth_vector] = at_face[far.zeroth_vector] / phase
-        along_x, along_y = map(_site_means, far.orders, scene.macrocell.shape, strict=False)
+        along_x, along_y = map(site_means, far.orders, scene.macrocell.shape, strict=False)
         field = along_y @ amplitudes @ along_x.T * (far_scale * phase)[..., None, None]
     return Scattering(
         t,
@@ -150,7 +150,7 @@ class _Waves:
         return picked
 
 
-def _site_means(orders: Integers, sites: int) -> Complex:
+def site_means(orders: Integers, sites: int) -> Complex:
     """Each order's mean over each site along one axis, as [site, order]."""
     centers = (np.arange(sites) + 0.5) / sites - 0.5
     return np.exp(2j * np.pi * np.outer(centers, orders)) * np.sinc(orders / sites)

@@ -64,6 +64,7 @@ class Envelope:
         uniform: Whether the structure is the same all along x, and all along y.
         wall_runs: For each layer, the farthest that its walls move sideways from face to face.
             It is empty if no layer has sloped walls.
+        index: The largest refractive index in a patterned layer, if the materials are parameters.
     """
 
     period: Pair
@@ -71,6 +72,7 @@ class Envelope:
     feature: float
     uniform: tuple[bool, bool]
     wall_runs: tuple[float, ...] = ()
+    index: float = 0.0
 
 
 @dataclass(frozen=True)

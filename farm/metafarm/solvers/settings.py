@@ -6,7 +6,7 @@ time-domain solvers choose a grid in `fdtd/levels.py`, and a modal solver its nu
 
 from typing import Literal, get_args
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from metafarm.common.arrays import Flags
 from metafarm.common.strict import Spec
@@ -30,6 +30,7 @@ class Overrides(Spec):
         max_periods: The optical periods after which time stepping gives up.
         symmetry: Whether the solver may use the cell's mirror planes to save work.
         time_stepping: Make `yee` step flat stacks and gratings in time too.
+        terms: The number of Fourier terms for `rcwa`, in place of its own choice.
     """
 
     step: PositiveFloat | None = None
@@ -37,6 +38,7 @@ class Overrides(Spec):
     max_periods: PositiveFloat | None = None
     symmetry: bool = True
     time_stepping: bool = False
+    terms: PositiveInt | None = Field(None, exclude_if=lambda terms: terms is None)
 
 
 class Settings(Overrides):

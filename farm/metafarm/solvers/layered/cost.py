@@ -17,8 +17,18 @@ SETUP = 3e-3  # seconds to plan one problem's meshes, and to find their orders
 
 
 def suits(scene: Scene) -> bool:
-    """Whether the scene is a flat stack, or a one-dimensional grating of a size that fits."""
-    if scene.macrocell or not any(scene.envelope.uniform):
+    """Whether the scene is a flat stack, or a one-dimensional grating of a size that fits.
+
+    Its walls must be vertical and its materials isotropic. So that all structures of a study are
+    solved in one way, the walls of the others must be vertical too.
+    """
+    sloped = "sidewall" in scene.features or any(scene.envelope.wall_runs)
+    if (
+        scene.macrocell
+        or sloped
+        or "anisotropy" in scene.features
+        or not any(scene.envelope.uniform)
+    ):
         return False
     section = cross_section(scene)
     return not section.patterned or plan_mesh(section, "tm", 0).size <= LARGEST
@@ -69,7 +79,7 @@ def _seconds(section: Section, mesh: Mesh) -> Real:
     )
     modes = families * (0.9 * len(patterned) + 6.8 * lossy)
     joining = 1.9 * families**2 * (layers + 1)
-    orders = 3.8 * (section.axis == 0 and section.kx.any())
+    orders = 3.8 * section.crossing
     overhead = 0.36 + 0.24 * families * layers + 0.03 * len(section.slabs)
     # Matrix routines run faster as matrices grow, until their cost rises as the cube of the size.
     size = max((mesh.size / 100) ** 2.4, (mesh.size / 140) ** 3)

@@ -1,41 +1,74 @@
 """Carries plane waves through uniform layers, exactly."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from metafarm.common.arrays import Complex, Flags, Integers, Real
-from metafarm.solvers.layered.section import Section, Slab
+from metafarm.common.arrays import Complex, Flags, Real
+from metafarm.solvers.layered.section import Slab
 
 CONDUCTOR = 1e10j  # the admittance of a perfect conductor: huge, and with no loss
 
 
-class Films:
-    """A set of plane waves in a section's uniform media.
+@dataclass(frozen=True)
+class Surroundings:
+    """How the uniform layers and half-spaces round the patterned layers act on each plane wave.
 
-    Args:
-        section: The structure.
-        at: The index of the wavelength, or an array of one index for each wave.
-        along: Each wave's squared wavenumber in the plane of the layers.
+    Attributes:
+        source, end: The admittance of the half-space that the light comes from, and of the other.
+        below, above: The admittance that is seen downwards from the lowest patterned face, and
+            upwards from the highest.
+        to_entry, to_exit: E at the face of the lower and of the upper half-space, for an outgoing
+            wave that has E = 1 at the nearest patterned face.
+        mirrored: The reflection coefficient if the lowest patterned face were a perfect mirror.
+    """
+
+    source: Complex
+    end: Complex
+    below: Complex
+    above: Complex
+    to_entry: Complex
+    to_exit: Complex
+    mirrored: Complex
+
+    @property
+    def drive(self) -> Complex:
+        """The H that an incident wave of unit tangential E would make on that mirror."""
+        return 2 * self.source * self.to_entry
+
+
+@dataclass(frozen=True)
+class Films:
+    """A set of plane waves in uniform, isotropic media. Medium 0 is the one that they come from.
+
+    Attributes:
+        eps: The permittivity, with the medium as its last axis.
+        pec: Which media are perfect conductors.
+        omega: The angular frequency.
+        along: Each wave's squared wavenumber in the plane of the layers. The other arrays are
+            broadcast against this one.
         is_p: Whether each wave is p-polarised. The others are s-polarised.
     """
 
-    def __init__(self, section: Section, at: int | Integers, along: Real, is_p: Flags) -> None:
-        self.section, self.at, self.along, self.is_p = section, at, along, is_p
-        self.omega = section.omega[at]
+    eps: Complex
+    pec: Flags
+    omega: float | Real
+    along: Real
+    is_p: Flags
 
     def wave(self, medium: int, loss: float = 1e-14) -> tuple[Complex, Complex]:
         """Each wave's kz and admittance in a medium.
 
         `loss` is added to ε. It picks the decaying root, and keeps an order at its cut-off finite.
         """
-        eps = self.section.eps[self.at, medium] + 1j * loss
+        eps = self.eps[..., medium] + 1j * loss
         kz = np.sqrt(self.omega**2 * eps - self.along)
         return kz, np.where(self.is_p, self.omega * eps / kz, kz / self.omega)
 
     def half_space(self, medium: int) -> Complex:
         """Each wave's admittance in a half-space, which may be a perfect conductor."""
-        if self.section.pec[medium]:
+        if self.pec[medium]:
             return np.full(self.along.shape, CONDUCTOR)
         return self.wave(medium)[1]
 
@@ -55,3 +88,15 @@ class Films:
             transfer = transfer * np.exp(1j * kz * slab.thickness) / near
             load = (odd * own + (1 - odd) * load) / near
         return load, transfer
+
+    def surroundings(self, lower: Sequence[Slab], upper: Sequence[Slab], end: int) -> Surroundings:
+        """Describe the slabs under and over a pattern, both given bottom to top.
+
+        Args:
+            end: The medium of the upper half-space.
+        """
+        source, beyond = self.half_space(0), self.half_space(end)
+        below, to_entry = self.through(lower[::-1], source)
+        above, to_exit = self.through(upper, beyond)
+        mirrored = 2 * source / (source + self.through(lower, CONDUCTOR)[0]) - 1
+        return Surroundings(source, beyond, below, above, to_entry, to_exit, mirrored)

@@ -30,7 +30,8 @@ def plan_mesh(section: Section, kind: Kind, level: int, *, symmetry: bool = True
     table = np.array([slab.media for slab in section.slabs])
     wavenumbers = np.maximum(waves[table].max(axis=0), waves[[0, section.end]].max())
     first, count = _first_cuts(section, level, crossing=kind != "te"), len(section.walls)
-    mirror = section.mirror if symmetry and not section.kx.any() else None
+    normal = not (section.bloch.any() or section.conical)
+    mirror = section.mirror if symmetry and normal else None
     intervals = np.arange(count) if mirror is None else (mirror + np.arange(count // 2 + 1)) % count
 
     elements = []

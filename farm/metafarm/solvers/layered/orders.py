@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metafarm.common.arrays import Complex, Flags, Integers, Real
+from metafarm.common.arrays import Complex, Flags, Integers, Pair, Real
 from metafarm.solvers.layered.mesh import Kind, Mesh
 
 
@@ -26,13 +26,18 @@ class Orders:
     ku: Real
     shapes: tuple[Complex, ...]
 
-    def waves(self, kind: Kind, kv: float) -> tuple[Complex, Flags]:
-        """The plane waves as columns of tangential E on the mesh, and which are p-polarised."""
+    def waves(self, kind: Kind, kv: float, plane: Pair) -> tuple[Complex, Flags]:
+        """The plane waves as columns of tangential E on the mesh, and which are p-polarised.
+
+        A wave along the normal has no plane of incidence of its own, and takes `plane`.
+        """
         size = len(self.ku)
         if kind != "conical":
             return self.shapes[0], np.full(size, kind == "tm")
         across, along = self.shapes
-        cos, sin = np.array([self.ku, np.full(size, kv)]) / np.hypot(self.ku, kv)
+        vectors = np.array([self.ku, np.full(size, kv)])
+        vectors[:, ~vectors.any(axis=0)] = np.reshape(plane, (2, 1))
+        cos, sin = vectors / np.hypot(*vectors)
         basis = np.block([[across * cos, across * sin], [along * sin, -along * cos]])
         return basis, np.arange(2 * size) < size
 

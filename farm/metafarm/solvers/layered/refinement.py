@@ -1,6 +1,7 @@
 """Solves each wavelength on finer and finer meshes, until its answer stands still."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import cache
 
 import numpy as np
@@ -41,7 +42,7 @@ def solve(scene: Scene, settings: Settings) -> Response:
     converged = True
     if section.patterned:
         # The matrices are small: more BLAS threads would only spin.
-        with _libraries().limit(limits=1, user_api="blas"):
+        with blas_threads(1):
             for kind, served in problems(section, polarizations).items():
                 rows, settled = _refine(section, kind, settings)
                 answers |= dict(zip(served, rows.swapaxes(0, 1), strict=True))
@@ -62,7 +63,7 @@ def problems(
     """The independent problems of a grating, and the polarisations that each one answers."""
     if section.conical:
         return {"conical": ("x", "y")}
-    return {"tm" if p == "xy"[section.axis] else "te": (p,) for p in polarizations}
+    return {"tm" if p == "xy"[section.tm_polarization] else "te": (p,) for p in polarizations}
 
 
 def meshes(section: Section, kind: Kind, settings: Settings) -> Iterator[Mesh]:
@@ -80,7 +81,10 @@ def meshes(section: Section, kind: Kind, settings: Settings) -> Iterator[Mesh]:
 
 def _refine(section: Section, kind: Kind, settings: Settings) -> tuple[Complex, bool]:
     """The answers as [wavelength, polarisation, number], and whether all of them have settled."""
-    count, tolerance = len(section.kx), settings.settling_tolerance * (1 if settings.recheck else 2)
+    count, tolerance = (
+        len(section.bloch),
+        settings.settling_tolerance * (1 if settings.recheck else 2),
+    )
     ladder = (Grating(section, mesh) for mesh in meshes(section, kind, settings))
     fine = next(ladder)
     answers = np.array([fine.answers(at) for at in range(count)])
@@ -119,6 +123,11 @@ def _only_shifted(coarse: Grating, at: int, answer: Complex, tolerance: float) -
         if not abs(shift) < LINE_SHIFT:
             break
     return False
+
+
+def blas_threads(count: int) -> AbstractContextManager[object]:
+    """Limit the threads of matrix routines, within a `with` block."""
+    return _libraries().limit(limits=count, user_api="blas")
 
 
 @cache

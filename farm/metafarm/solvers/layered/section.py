@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 import shapely
 
-from metafarm.common.arrays import Complex, Flags, Integers, Real
-from metafarm.response import in_plane_wavenumber
+from metafarm.common.arrays import Complex, Flags, Integers, Pair, Real
 from metafarm.scene import Layer, Scene
 from metafarm.scene.cell import Order
 
@@ -38,7 +37,8 @@ class Section:
         end: The index of the medium beyond the last slab.
         eps: The permittivity as [wavelength, medium]. The source is medium 0, and has no loss.
         pec: Which media are perfect conductors.
-        omega, kx: The light's angular frequency, and its wavenumber along x, at each wavelength.
+        omega, bloch: The light's angular frequency and in-plane wavenumber, at each wavelength.
+        plane: The unit vector along the plane of incidence, as its parts along u and along v.
         orders: The diffraction orders whose power is wanted.
     """
 
@@ -50,7 +50,8 @@ class Section:
     eps: Complex
     pec: Flags
     omega: Real
-    kx: Real
+    bloch: Real
+    plane: Pair
     orders: tuple[Order, ...]
 
     @cached_property
@@ -76,8 +77,18 @@ class Section:
 
     @property
     def conical(self) -> bool:
-        """Whether the light travels partly along the lines, which couples the polarisations."""
-        return self.axis == 1 and bool(self.kx.any())
+        """Whether p and s light are coupled, because neither has E or H wholly along the lines."""
+        return bool(self.plane[1] and (self.plane[0] or self.bloch.any()))
+
+    @property
+    def tm_polarization(self) -> int:
+        """Which polarisation has E across the lines, if the light is not conical: 0 for p."""
+        return int(not self.plane[0])
+
+    @property
+    def crossing(self) -> bool:
+        """Whether the light travels across the lines, so that its orders change with wavelength."""
+        return bool(self.plane[0] and self.bloch.any())
 
     @cached_property
     def plasmonic(self) -> Flags:
@@ -96,7 +107,7 @@ class Section:
 
     def detuned(self, share: float) -> Section:
         """The same structure and materials, at frequencies that are higher by `share`."""
-        return replace(self, omega=self.omega * (1 + share), kx=self.kx * (1 + share))
+        return replace(self, omega=self.omega * (1 + share), bloch=self.bloch * (1 + share))
 
     @cached_property
     def wave_index(self) -> Real:
@@ -134,7 +145,9 @@ def cross_section(scene: Scene) -> Section:
     eps = np.array([medium.permittivity(scene.light.omega) for medium in media], complex).T
     eps = np.column_stack([np.sqrt(eps[:, 0]).real ** 2, eps])
     slabs = [Slab(slab.thickness, slab.media[changes] + 1) for slab in slabs]
-    light = scene.light.omega, in_plane_wavenumber(scene), scene.light.orders
+    direction = scene.light.axes[:, 0]
+    plane = direction[axis], direction[1 - axis]
+    light = scene.light.omega, scene.in_plane_wavevector @ direction, plane, scene.light.orders
     pec = np.append(False, pec)
     return Section(axis, period, walls[changes], tuple(slabs), end + 1, eps, pec, *light)
 

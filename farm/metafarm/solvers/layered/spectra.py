@@ -8,7 +8,7 @@ import numpy as np
 
 from metafarm.common.arrays import Complex, Flags, Integers, Real
 from metafarm.response import Scattering
-from metafarm.solvers.layered.films import CONDUCTOR, Films
+from metafarm.solvers.layered.films import Films
 from metafarm.solvers.layered.mesh import Mesh
 from metafarm.solvers.layered.modes import LOSS, face_factors, layer_admittances
 from metafarm.solvers.layered.orders import find_orders
@@ -27,8 +27,9 @@ def to_scattering(rows: Complex) -> Scattering:
 
 def flat_answers(section: Section, polarization: str) -> Complex:
     """The exact answers of a stack of uniform layers, as [wavelength, number]."""
-    count, output = len(section.kx), "xy".index(polarization)
-    films = Films(section, np.arange(count), section.kx**2, np.full(count, polarization == "x"))
+    count, output = len(section.bloch), "xy".index(polarization)
+    is_p = np.full(count, polarization == "x")
+    films = Films(section.eps, section.pec, section.omega, section.bloch**2, is_p)
     source, end = films.half_space(0).real, films.half_space(section.end)
     load, transfer = films.through(section.slabs, end)
     entering = 2 * source / (source + load)
@@ -50,8 +51,7 @@ class Grating:
         self.core = [(slab, self._unknowns(slab)) for slab in section.slabs[first:last]]
         self.reach = _reach(section, mesh)
         # With no Bloch phase, the orders are the same at every wavelength.
-        shared = section.axis == 1 or not section.kx.any()
-        self.orders = find_orders(mesh, 0.0, self.reach.max()) if shared else None
+        self.orders = None if section.crossing else find_orders(mesh, 0.0, self.reach.max())
 
     def answers(self, at: int) -> Complex:
         """The answers at the wavelength of index `at`, as [polarisation, number].
@@ -59,20 +59,18 @@ class Grating:
         Conical light has the rows x and y. TE and TM light have one row each.
         """
         section = self.section
-        ku, kv = (section.kx[at], 0.0) if section.axis == 0 else (0.0, section.kx[at])
+        ku, kv = section.bloch[at] * np.array(section.plane)
         orders = self.orders or find_orders(self.mesh, ku, self.reach[at])
-        basis, is_p = orders.waves(self.mesh.kind, kv)
+        basis, is_p = orders.waves(self.mesh.kind, kv, section.plane)
         families = len(is_p) // len(orders.ku)
-        films = Films(section, at, np.tile(orders.ku**2 + kv**2, families), is_p)
+        along = np.tile(orders.ku**2 + kv**2, families)
+        films = Films(section.eps[at], section.pec, section.omega[at], along, is_p)
         zeroth = np.argmin(abs(orders.numbers)) + len(orders.ku) * np.arange(families)
 
-        source, end = films.half_space(0), films.half_space(section.end)
-        below, to_entry = films.through(self.lower[::-1], source)
-        above, to_exit = films.through(self.upper, end)
+        outside = films.surroundings(self.lower, self.upper, section.end)
         # The incident wave drives the lowest patterned face with the H that a mirror there would
         # feel. What that mirror would reflect is added to the light that the face sends down.
-        drive = basis[:, zeroth] * (2 * source * to_entry)[zeroth]
-        mirrored = 2 * source / (source + films.through(self.lower, CONDUCTOR)[0]) - 1
+        drive = basis[:, zeroth] * outside.drive[zeroth]
 
         def on_mesh(admittances: Complex) -> Complex:
             return (basis * admittances[..., None, :]) @ basis.conj().T
@@ -90,13 +88,13 @@ class Grating:
             )
 
         layers = [(kept, admittances(slab) if slab.thickness else None) for slab, kept in self.core]
-        bottom, top = _face_fields(on_mesh(below), layers, on_mesh(above), drive)
-        reflected = to_entry[:, None] * (basis.conj().T @ bottom)
-        reflected[zeroth, np.arange(families)] += mirrored[zeroth]
-        transmitted = to_exit[:, None] * (basis.conj().T @ top)
+        bottom, top = _face_fields(on_mesh(outside.below), layers, on_mesh(outside.above), drive)
+        reflected = outside.to_entry[:, None] * (basis.conj().T @ bottom)
+        reflected[zeroth, np.arange(families)] += outside.mirrored[zeroth]
+        transmitted = outside.to_exit[:, None] * (basis.conj().T @ top)
         t, r = (
-            field * np.sqrt(np.maximum(side.real, 0)[:, None] / source[zeroth].real)
-            for field, side in ((transmitted, end), (reflected, source))
+            field * np.sqrt(np.maximum(side.real, 0)[:, None] / outside.source[zeroth].real)
+            for field, side in ((transmitted, outside.end), (reflected, outside.source))
         )
         return self._rows(np.array([t, r]), zeroth, orders.numbers)
 
@@ -108,9 +106,12 @@ class Grating:
     def _rows(self, waves: Complex, zeroth: Integers, numbers: Integers) -> Complex:
         """Turn power amplitudes, as [t or r, wave, polarisation], into answers."""
         axis, count = self.section.axis, len(zeroth)
-        outputs = {"tm": [axis], "te": [1 - axis], "conical": [0, 1]}[self.mesh.kind]
+        tm = self.section.tm_polarization
+        outputs = {"tm": [tm], "te": [1 - tm], "conical": [0, 1]}[self.mesh.kind]
         specular = np.zeros((2, 2, count), complex)
         specular[:, outputs] = waves[:, zeroth]
+        if self.mesh.kind == "conical" and axis == 0:  # the mesh's s wave then has the other sign
+            specular *= np.array([[1, -1], [-1, 1]])
         powers = (abs(waves) ** 2).reshape(2, count, -1, count).sum(axis=1)
         wanted = np.reshape(self.section.orders, (-1, 2))
         across, along = wanted[:, axis, None], wanted[:, 1 - axis, None]
@@ -129,7 +130,7 @@ def _reach(section: Section, mesh: Mesh) -> Real:
         return travelling
     # Evanescent orders carry power into an absorber too, so take those that the mesh resolves.
     highest = max((abs(order[section.axis]) for order in section.orders), default=0)
-    wanted = abs(section.kx) + 2 * np.pi * (highest + 0.1) / section.period
+    wanted = abs(section.bloch) + 2 * np.pi * (highest + 0.1) / section.period
     return np.maximum(travelling, np.minimum(wanted, 1.2 * (mesh.degrees / mesh.widths).min()))
 
 
