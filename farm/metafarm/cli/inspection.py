@@ -17,6 +17,7 @@ def show(call: Call, out: str = "cell.png") -> None:
     rows = [
         ("study", seen.study.name),
         ("drawn", f"{seen.study.space.describe(seen.point)}, in {out}"),
+        ("solver", f"{seen.solver.name}, because {seen.solver.reason}"),
         ("method", cost.describe(unit)),
         ("time", f"about {duration(cost.seconds)} of CPU for each; more near a sharp resonance"),
         ("memory", f"about {cost.bytes / 1e6:,.0f} MB for each worker"),

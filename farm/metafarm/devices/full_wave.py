@@ -18,7 +18,8 @@ from metafarm.run.checks import check_scenes
 from metafarm.run.simulate import choose_solver
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
-from metafarm.solvers import DEFAULT_SOLVER
+from metafarm.solvers import AUTO, DEFAULT_SOLVER
+from metafarm.solvers.choice import choose
 from metafarm.solvers.settings import Accuracy
 
 # A run has settled when no sample of the field moves by more than this. The worst of many thousand
@@ -115,15 +116,17 @@ def exit_field(
         folder: Where the result is kept, so that a second call need not simulate again.
         padding: Empty space to add on every side, in the study's unit.
         tolerance: The run has settled once no sample of the field moves by more than this.
-        solver: The solver's name.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: `draft`, `standard` or `fine`.
         address: A Ray cluster, as HOST:PORT. By default the array is solved on this machine.
 
     Returns:
         E as [wavelength, input, (Ex, Ey), y, x], with a whole number of samples in each site.
     """
+    array = WholeArray(layout, wavelengths, polarizations, math.ceil(padding / layout.pitch.min()))
+    if solver == AUTO:  # the choice must suit the whole array, and not one of its cells
+        solver = choose([array.typical_scene()], layout.study.settings()).name
     spec = choose_solver(layout.study, solver, accuracy, address)
     spec = replace(spec, settings=spec.settings.model_copy(update={"tolerance": tolerance}))
-    array = WholeArray(layout, wavelengths, polarizations, math.ceil(padding / layout.pitch.min()))
     ((_, field),) = check_scenes(array, [None], folder, spec, address)
     return field

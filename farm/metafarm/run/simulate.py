@@ -1,17 +1,23 @@
 """`simulate`: from a study to a dataset."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.points import Points, read_points
+from metafarm.dataset.reader import open_dataset
+from metafarm.dataset.remote import is_url
+from metafarm.dataset.schema import METADATA
 from metafarm.run.generate import Progress, generate
 from metafarm.run.placement import Automatic
-from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
+from metafarm.solvers import AUTO, DEFAULT_SOLVER, SolverSpec, solver_names
+from metafarm.solvers.choice import Choice, choose
 from metafarm.solvers.settings import ACCURACIES, Accuracy
 from metafarm.study import Study, load_study, sampling
 from metafarm.study.loading import StudySource
+
+CHOICE_SAMPLES = 8  # structures that `auto` looks at, as some shapes may exist only at some points
 
 
 def simulate(
@@ -44,7 +50,7 @@ def simulate(
         grid: Take every point of the grid that the parameters' steps define.
         points: A table of points: a file, a dataset, a DataFrame or a dictionary of columns.
         outputs: The columns to keep. By default, all of the study's.
-        solver: The solver's name.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: `draft`, `standard` or `fine`.
         workers: The most structures to simulate at once. By default, one for each core.
         address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
@@ -57,7 +63,7 @@ def simulate(
     chosen = (samples is not None) + grid + (points is not None)
     if chosen > 1 or (not chosen and study.space.size):
         raise InputError("Choose the points with exactly one of --samples, --grid and --points.")
-    spec = choose_solver(study, solver, accuracy, address)
+    spec = choose_solver(study, solver, accuracy, address, existing=[out])
     executor = Automatic(address, workers, threads, timeout)
     executor.require_feasible(study, spec)
     if points is not None:
@@ -70,12 +76,48 @@ def simulate(
     return generate(study, spec, values, Folder.at(out), executor, watch)
 
 
-def choose_solver(study: Study, name: str, accuracy: Accuracy, address: str | None) -> SolverSpec:
-    """Check the choice before anything is started. On a cluster, the workers check their own."""
-    if accuracy not in ACCURACIES:
-        raise InputError(f"There is no accuracy {accuracy!r}. Use one of: {', '.join(ACCURACIES)}.")
-    spec = SolverSpec(name, study.settings(accuracy))
+def choose_solver(
+    study: Study,
+    name: str,
+    accuracy: Accuracy,
+    address: str | None,
+    *,
+    existing: Iterable[Location | None] = (),
+) -> SolverSpec:
+    """Resolve `auto`, and check the solver before anything is started.
+
+    On a cluster, the workers check their own.
+
+    Args:
+        study: The study to be solved.
+        name: A solver's name, or `auto`.
+        accuracy: `draft`, `standard` or `fine`.
+        address: The Ray cluster, if there is one.
+        existing: Places that may hold a dataset to continue. `auto` keeps the first one's solver.
+    """
+    spec = SolverSpec(
+        explain_solver(study, name, accuracy, existing).name, study.settings(accuracy)
+    )
     kind = spec.kind
     if not (address or os.environ.get("RAY_ADDRESS")):
         kind.check()
     return spec
+
+
+def explain_solver(
+    study: Study, name: str, accuracy: Accuracy, existing: Iterable[Location | None] = ()
+) -> Choice:
+    """Return the solver that `name` stands for, and why. See `choose_solver` for the arguments."""
+    if accuracy not in ACCURACIES:
+        raise InputError(f"There is no accuracy {accuracy!r}. Use one of: {', '.join(ACCURACIES)}.")
+    if name != AUTO:
+        return Choice(name, "it was asked for")
+    for place in filter(None, existing):
+        if is_url(place) or Folder.at(place).has(METADATA):
+            kept = open_dataset(place).header.solver.name
+            if kept in solver_names():
+                return Choice(kept, f"{place} was made with it")
+    points = [study.typical_point()]
+    if study.space.size and not study.spec.cell.array:
+        points += [*sampling.sample(study.space, CHOICE_SAMPLES)]
+    return choose([*map(study.scene, points)], study.settings(accuracy))

@@ -14,11 +14,12 @@ from metafarm.common.progress import progress_bar
 from metafarm.dataset.points import Points
 from metafarm.response import grazing
 from metafarm.run.placement import Automatic
-from metafarm.run.simulate import choose_solver
+from metafarm.run.simulate import choose_solver, explain_solver
 from metafarm.run.sweep import axes_of, point_at, solve_grid, solve_table
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
 from metafarm.solvers import DEFAULT_SOLVER, SolverSpec, solve_scene
+from metafarm.solvers.choice import Choice
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Accuracy
@@ -49,7 +50,7 @@ def solve(
             dictionary with lists in it, as in `{"length": [200, 220], "width": 90}`; every
             combination is solved. A table has a row for each point: a DataFrame, an Arrow table,
             a list of dictionaries, a [point, parameter] array, a CSV or Parquet file, or a dataset.
-        solver: The solver's name.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: `draft`, `standard` or `fine`.
         threads: Cores for each structure.
         workers: The most structures to simulate at once. By default, one for each core.
@@ -115,6 +116,7 @@ class Preview:
     estimate: Estimate
     grazing: list[float]
     copies: int  # symmetric copies that come with each simulated structure
+    solver: Choice  # which solver would be used, and why
 
     def _repr_png_(self) -> bytes:
         """What a notebook shows."""
@@ -141,12 +143,12 @@ def show(
         study, {name: typical[where] for name, where in study.space.slices.items()} | dict(at or {})
     )
     scene = study.scene(point)
-    estimate = Automatic().require_feasible(
-        study, SolverSpec(solver, study.settings(accuracy)), scene
-    )
+    choice = explain_solver(study, solver, accuracy)
+    spec = SolverSpec(choice.name, study.settings(accuracy))
+    estimate = Automatic().require_feasible(study, spec, scene)
     if out is not None:
         from metafarm.plots import cell_figure, save_png
 
         save_png(cell_figure(scene, study.spec.unit), out)
     named = np.array(study.light.wavelengths)[grazing(scene)].tolist()
-    return Preview(study, point, scene, estimate, named, len(find_twins(study)))
+    return Preview(study, point, scene, estimate, named, len(find_twins(study)), choice)

@@ -16,7 +16,8 @@ from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Settings
 
-DEFAULT_SOLVER = "yee"
+AUTO = "auto"  # not a solver, but a request to choose one: see `choice`
+DEFAULT_SOLVER = AUTO
 ENTRY_POINTS = "metafarm.solvers"
 GPU_SWITCH = "METAFARM_GPU"
 
@@ -113,7 +114,7 @@ def _load(name: str) -> type[Solver]:
 class SolverSpec:
     """A solver's name and settings, which are enough to build it in another process."""
 
-    name: str = DEFAULT_SOLVER
+    name: str = "yee"
     settings: Settings = field(default_factory=Settings)
 
     @property

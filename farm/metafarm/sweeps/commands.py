@@ -55,7 +55,7 @@ def sweep_tolerance(
         at: The parameters' values. A design's folder supplies those that are left out.
         out: The folder for the results. By default it is the design's.
         output: The column to show. By default it is the design's, or else the study's main one.
-        solver: The solver's name.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: The solver's accuracy level.
         address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
 
@@ -97,7 +97,7 @@ def sweep_angles(
         at: The parameters' values. A design's folder supplies those that are left out.
         out: The folder for the results. By default it is the design's.
         output: The column to show. By default it is the design's, or else the study's main one.
-        solver: The solver's name.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: The solver's accuracy level.
         address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
 
@@ -173,7 +173,7 @@ def sweep_parts(
         at: The parameters' values. A design's folder supplies those that are left out.
         out: The folder for the results. By default it is the design's.
         output: The column to show. By default it is the design's, or else the study's main one.
-        solver: The solver's name.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: The solver's accuracy level.
         address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
 
@@ -222,7 +222,7 @@ def draw_fields(
         at: The parameters' values. A design's folder supplies those that are left out.
         out: The folder for the results. By default it is the design's.
         output: A column whose polarisation lights the cell. By default it is the design's.
-        solver: The solver's name.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: The solver's accuracy level.
 
     Returns:

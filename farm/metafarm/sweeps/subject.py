@@ -17,6 +17,7 @@ from metafarm.plots.spectra import spectra_figure
 from metafarm.run.checks import Checked, check
 from metafarm.run.simulate import choose_solver
 from metafarm.run.solve import Values, point_at
+from metafarm.solvers import AUTO, solver_names
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study, load_study
 from metafarm.study.loading import StudySource
@@ -52,6 +53,8 @@ class Subject:
             design = current_design(Folder.at(source))
             study, out = Study.from_json(design["study"]), out or source
             at, output = design["parameters"] | dict(at or {}), output or design["output"]
+            if solver == AUTO:  # a design keeps the solver that checked it
+                solver = next((name for name in design["figures"] if name in solver_names()), AUTO)
         else:
             study = load_study(source)
         if not out:

@@ -88,7 +88,7 @@ def campaign(
             copied, and count towards the budget.
         from_model: A model of the same study, which picks the first round's points and gives the
             first weights.
-        solver: The name of the solver.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: The solver's accuracy: draft, standard or fine.
         workers: The most structures to simulate at once. By default one for each core.
         address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
@@ -194,7 +194,7 @@ def compare_campaigns(
             copied, and count towards the budget.
         from_model: A model of the same study, which picks the first round's points and gives the
             first weights.
-        solver: The name of the solver.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: The solver's accuracy: draft, standard or fine.
         workers: The most structures to simulate at once. By default one for each core.
         address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.

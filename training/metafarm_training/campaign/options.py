@@ -1,6 +1,6 @@
 """The options of a campaign, and the checks that turn them into a plan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from metafarm.common.errors import InputError
@@ -64,8 +64,14 @@ class Options:
         )
 
 
-def make_plan(study: Study, folder: Folder, options: Options) -> Plan:
-    """Check the options against the study, before any file is written or process started."""
+def make_plan(
+    study: Study, folder: Folder, options: Options, trials: Iterable[Folder] = ()
+) -> Plan:
+    """Check the options against the study, before any file is written or process started.
+
+    The solver `auto` stands for that of any rows that the campaign continues from.
+    `trials` are the folders of the campaigns that `folder` holds.
+    """
     if not study.space.size:
         raise InputError(f"{study.name} has no parameters, so there is nothing to learn. Add some.")
     limits = Limits(options.budget, options.solver_seconds, options.target_error)
@@ -80,7 +86,11 @@ def make_plan(study: Study, folder: Folder, options: Options) -> Plan:
     recipe.build(learnt)
     if options.drafts and (options.accuracy == "draft" or not recipe.kind.takes_drafts):
         raise InputError("--drafts needs an accuracy above draft, and an mlp or rational recipe.")
-    spec = choose_solver(study, options.solver, options.accuracy, options.address)
+    own = [place / name for place in (folder, *trials) for name in ("dataset", "test")]
+    existing = [*own, options.from_dataset, options.test]
+    spec = choose_solver(
+        study, options.solver, options.accuracy, options.address, existing=existing
+    )
     Automatic(options.address, timeout=options.timeout).require_feasible(study, spec)
     candidates = None
     if options.candidates is not None:

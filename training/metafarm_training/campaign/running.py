@@ -47,7 +47,7 @@ def run_to_the_end(
         if strategy not in get_args(Strategy):
             known = ", ".join(get_args(Strategy))
             raise InputError(f"There is no strategy {strategy!r}. Use one of: {known}.")
-    plan = make_plan(study, root, options)
+    plan = make_plan(study, root, options, trials)
     given = {"test": options.test, "dataset": options.from_dataset}
     sources = {name: open_dataset(place) for name, place in given.items() if place}
     for source in sources.values():

@@ -22,7 +22,7 @@ from metafarm.objectives.targets import read_target
 from metafarm.plots import png
 from metafarm.run.checks import Checked, check
 from metafarm.run.simulate import choose_solver
-from metafarm.solvers import DEFAULT_SOLVER, SolverSpec
+from metafarm.solvers import DEFAULT_SOLVER, SolverSpec, solver_names
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study
 from metafarm.sweeps.subject import reported
@@ -60,7 +60,7 @@ def design_best(
         threshold: The level that coverage and bandwidth are measured against, from 0 to 1.
         output: The spectrum that is drawn, and that mean, coverage and bandwidth measure. By
             default, the first that the expression names, or else the study's main output.
-        solvers: The solvers that check the design. By default the default solver, and MEEP too if
+        solvers: The solvers that check the design. By default the model's own, and MEEP too if
             it is set up and is estimated to take under 20 s.
         accuracy: The accuracy of the checks.
         address: A Ray cluster to check on, as HOST:PORT. By default, this machine.
@@ -94,7 +94,7 @@ def design_spectrum(
         out: The folder for `design.json` and `design.png`. By default, the campaign's.
         output: The spectrum that should match it. By default, absorptance if the cell has
             metal, and otherwise the study's first output.
-        solvers: The solvers that check the design. By default the default solver, and MEEP too if
+        solvers: The solvers that check the design. By default the model's own, and MEEP too if
             it is set up and is estimated to take under 20 s.
         accuracy: The accuracy of the checks.
         address: A Ray cluster to check on, as HOST:PORT. By default, this machine.
@@ -131,7 +131,7 @@ def design_resonance(
         out: The folder for `design.json` and `design.png`. By default, the campaign's.
         output: The spectrum that should show it. By default, absorptance if the cell has
             metal, and otherwise the study's first output.
-        solvers: The solvers that check the design. By default the default solver, and MEEP too if
+        solvers: The solvers that check the design. By default the model's own, and MEEP too if
             it is set up and is estimated to take under 20 s.
         accuracy: The accuracy of the checks.
         address: A Ray cluster to check on, as HOST:PORT. By default, this machine.
@@ -165,7 +165,10 @@ def _design(
     point, output = screen(surrogate, objective), objective.output
     predicted = predicted_columns(surrogate, point[None], {f"{output}_std", *objective.columns})
     with exclusive(folder):
-        checks, skipped = _check(study, point, folder, solvers, accuracy, address)
+        trained_on = surrogate.header.solver.name
+        built_in = trained_on in solver_names() and SolverSpec(trained_on).in_process
+        usual = trained_on if built_in else DEFAULT_SOLVER
+        checks, skipped = _check(study, point, folder, solvers, usual, accuracy, address)
         sources = {"surrogate": predicted} | {name: c.outputs for name, c in checks.items()}
         sources = {name: {n: v[0] for n, v in own.items()} for name, own in sources.items()}
         target, weights = objective.target, band_weights(study)
@@ -201,12 +204,13 @@ def _check(
     point: Real,
     folder: Folder,
     solvers: Sequence[str] | None,
+    usual: str,
     accuracy: Accuracy,
     address: str | None,
 ) -> tuple[dict[str, Checked], dict[str, str]]:
     """Simulate the point with each solver. Return their results, and why any was skipped."""
     checks, skipped = {}, {}
-    for name in solvers or (DEFAULT_SOLVER, "meep"):
+    for name in solvers or (usual, "meep"):
         optional = not solvers and name == "meep"
         try:
             if optional:
