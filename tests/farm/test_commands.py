@@ -107,6 +107,7 @@ def test_ctrl_c_keeps_finished_rows_and_leaves_no_process(tmp_path):
 def test_a_small_job_needs_neither_ray_nor_torch_and_resumes_after_a_kill(tmp_path):
     (watched, litter), out = watching_litter(tmp_path), tmp_path / "out"
     command = ("simulate", "pillar", "--out", out, "--samples", 24, "--accuracy", "draft")
+    command += ("--solver", "yee")  # slow enough to be killed halfway
     driver = start(*command, **watched)
     before = wait_for(lambda: committed(out), "the first rows")
     family = driver.children(recursive=True)

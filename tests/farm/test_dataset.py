@@ -134,7 +134,9 @@ def test_a_symmetric_copy_equals_its_own_simulation(tmp_path):
     frame = dataset.to_pandas()
     assert (frame["derived_from"][1:] == frame["id"][0]).all()
     for (a, b, turn), stored in zip(dataset.points(), dataset.jones(), strict=True):
-        direct = solve(study, {"a": a, "b": b, "turn": turn}, accuracy="draft").jones()
+        direct = solve(
+            study, {"a": a, "b": b, "turn": turn}, solver="yee", accuracy="draft"
+        ).jones()
         assert abs(direct[:, 0, 1]).min() > 0.01
         np.testing.assert_allclose(stored, direct, atol=2e-3)
 

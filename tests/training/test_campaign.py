@@ -136,4 +136,4 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
     with pytest.raises(DatasetError, match="was started with seed 0, not 1"):
         campaign(study, out, budget=30, seed=1, solver="meep", accuracy="draft")
     with pytest.raises(DatasetError, match="solver is meep there and yee here"):
-        campaign(study, out, budget=30, accuracy="draft")
+        campaign(study, out, budget=30, solver="yee", accuracy="draft")

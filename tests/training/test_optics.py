@@ -51,7 +51,7 @@ def test_a_whole_array_of_one_cell_gives_that_cell_s_t(tmp_path):
     layout = Layout(study, np.full((2, 2, 1), 260.0), 30.0)
     field = exit_field(layout, (1000.0,), ("x", "y"), Folder.at(tmp_path))
     slanted = patterned(rectangle([260, 120], angle=30), wavelengths=[1000])
-    t = solve(slanted, accuracy="draft").jones()[0]
+    t = solve(slanted, solver="yee", accuracy="draft").jones()[0]
     np.testing.assert_allclose(field[0].mean(axis=(2, 3)).T, t, atol=0.02)
     upright = solve(study, {"a": 260}, accuracy="draft").jones()[0]
     assert abs(t[0, 1]) > 0.05
