@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INPUTS := pyproject.toml constraints.txt .python-version
 
-.PHONY: install demo test lint browser docs pins
+.PHONY: install demo test test-hosts lint browser network docs pins
 
 # Where MEEP cannot be installed, this says why and goes on.
 install: .venv/installed
@@ -33,9 +33,23 @@ browser:
 	-command -v chromium || command -v chromium-browser || command -v google-chrome || \
 		{ [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --yes chromium; }
 
-test: lint browser
+# Test hosts are made with iproute2, and only by root. For other users their tests are skipped.
+network:
+	-[ "$$(id -u)" != 0 ] || command -v ip || \
+		{ apt-get update -qq && apt-get install -qq --yes iproute2; }
+
+test: lint browser network
 	$(BIN)/metafarm setup meep
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# The long proofs on separate hosts, as root on Debian or Ubuntu. See docs/clusters.md.
+HOST_PACKAGES := iproute2 munge openssh-client openssh-server openssl rsync slurm-client slurmctld \
+	slurmd vde-switch vde-wirefilter
+test-hosts: .venv/installed-dev
+	bash tests/hosts/install-packages.sh $(HOST_PACKAGES)
+	$(BIN)/metafarm setup meep
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/hosts/test_*.py tests/hosts/proof_*.py
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/hosts.py
 
 # Writes the API reference from the docstrings.
 docs: .venv/installed

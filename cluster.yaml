@@ -39,7 +39,6 @@ available_node_types:
     max_workers: 4
     # It offers no CPU, so that work for CPUs neither starts it nor keeps it running.
     resources: {CPU: 0, GPU: 1}
-    labels: {metafarm-node: gpu}
     node_config:
       InstanceType: g6.xlarge
       # Ubuntu 24.04 with NVIDIA's driver.

@@ -1,10 +1,12 @@
 """The launcher's file, and a fleet that grows and shrinks with a real autoscaler."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
@@ -19,6 +21,7 @@ from helpers import (
     start,
     wait_for,
 )
+from hosts.lab import UV
 
 LAUNCHER = Path(__file__).parents[2] / "cluster.yaml"
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
@@ -33,6 +36,25 @@ def test_the_launcher_s_file_is_valid_and_closed():
     assert "0.0.0.0" not in commands
     assert "ray-wheels/latest" not in commands
     assert "metafarm setup meep" in commands
+    # Without an image, Ray chooses Ubuntu 18.04, on which torch cannot be installed.
+    for node in config["available_node_types"].values():
+        assert "24.04" in node["node_config"]["ImageId"]
+
+
+@pytest.mark.skipif(not UV.exists(), reason="`make test` installs uv")
+def test_a_gpu_node_s_libraries_can_be_installed_together():
+    """Only torch's CUDA build has requirements that can conflict with numba-cuda's."""
+    command = [UV, "pip", "compile", "-", "--constraints", "constraints.txt", "--no-annotate"]
+    command += ["pyproject.toml", "--extra", "gpu", "--python", sys.executable]
+    command += ["--python-platform", "x86_64-manylinux_2_39"]  # Ubuntu 24.04
+    done = subprocess.run(
+        command, input="boto3", cwd=LAUNCHER.parent, capture_output=True, text=True
+    )
+    if "Failed to fetch" in done.stderr and not os.environ.get("CI"):
+        pytest.skip("the package index is out of reach")
+    assert done.returncode == 0, done.stderr
+    names = {line.partition("==")[0] for line in done.stdout.splitlines()}
+    assert {"torch", "nvidia-cudnn-cu13", "numba-cuda", "nvidia-nvvm", "boto3"} <= names
 
 
 def test_the_fleet_asks_for_nodes_and_lets_them_go(private, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from helpers import finish, make_dataset, rows, run, saved, scripted_study, start, wait_for
 from metafarm import open_dataset
+from metafarm.common import locks
 from metafarm.common.errors import DatasetError
 from metafarm.common.locks import exclusive
 from metafarm.common.storage import Folder
@@ -47,6 +48,20 @@ def test_one_writer_at_a_time_and_a_lost_lease_is_noticed(s3):
         folder.remove(folder.names()[0])
         with pytest.raises(DatasetError, match="Another command is writing"):
             check()
+
+
+def test_a_lease_from_another_machine_is_watched_until_it_is_renewed_or_expires(s3, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 4)
+    folder = Folder.at("s3://farm/elsewhere")
+    with exclusive(folder) as check:
+        monkeypatch.setattr(locks, "_machine_id", lambda: "0" * 32)
+        with pytest.raises(DatasetError, match="Another command is writing"), exclusive(folder):
+            pass
+        check()
+        (left,) = folder.names()
+    folder.write(left, b"")  # as its command would have left it, had it been killed
+    with exclusive(folder):
+        assert left not in folder.names()
 
 
 def test_a_corrupt_object_is_made_again(s3):

@@ -19,6 +19,7 @@ from helpers import MAIN
 from metafarm.solvers.fdtd.meep.install import home
 
 ROOT, IMAGE = Path(__file__).parents[2], Path(__file__).parent / "image"
+UV = Path(sys.prefix).resolve().parent / ".tools" / "bin" / "uv"  # as `make` installs it
 UNSHARE = ["unshare", "--net", "--pid", "--mount", "--uts", "--ipc", "--fork", "--kill-child"]
 SUBNET, HOME, PATIENCE = "10.77.0", "/home/node", 900  # the limit only keeps a test from hanging
 SWITCH = f"{SUBNET}.1"
@@ -31,6 +32,7 @@ BARE = {
     "PATH": SYSTEM_PATH,
     "PYTHONPATH": f"{IMAGE}:{ROOT}/tests/plugins",
     "OMP_NUM_THREADS": "1",
+    "METAFARM_HOME": str(home()),  # where MEEP is
     "TEST_SWITCH": SWITCH,
     "AWS_EC2_METADATA_DISABLED": "true",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -181,9 +183,10 @@ class Host:
     def run(self, script, status=0, **environment):
         return self.start(script, **environment).finish(status)
 
-    def metafarm(self, arguments, **environment):
-        """Start the command line, with the keys to S3."""
-        return self.start(f"exec python -c {shlex.quote(MAIN)} {arguments}", **AWS | environment)
+    def metafarm(self, arguments, first="", **environment):
+        """Start the command line with the keys to S3, after the Python statements `first`."""
+        program = shlex.quote(f"{first}\n{MAIN}")
+        return self.start(f"exec python -c {program} {arguments}", **AWS | environment)
 
     def evaluate(self, code, **environment):
         """Run Python code with the keys to S3, and return the value that it calls `result`."""
@@ -198,7 +201,8 @@ class Host:
     def write(self, path, content):
         (file := self.path(path)).parent.mkdir(parents=True, exist_ok=True)
         file.unlink(missing_ok=True)  # a link must not be followed out of the host
-        file.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+        is_text = isinstance(content, str)
+        file.write_text(content if is_text else yaml.safe_dump(content, sort_keys=False))
 
     def processes(self, text):
         found = []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import saved, scripted_study
+from helpers import scripted_study
 from hosts.lab import SECRET
 from hosts.work import SCRIPTED, clean_run, recipe, stored
 
@@ -16,9 +16,9 @@ def hosts(lab):
     return head, other
 
 
-def test_rows_and_a_model_reach_s3_with_keys_that_only_the_command_has(hosts, tmp_path):
+def test_rows_and_a_model_reach_s3_with_keys_that_only_the_command_has(hosts):
     head, other = hosts
-    head.write("study.yaml", saved(scripted_study(), tmp_path).read_text())
+    head.write("study.yaml", scripted_study())
     head.write("recipe.yaml", recipe(20))
     head.metafarm(
         f"simulate study.yaml --out s3://farm/data --grid {SCRIPTED} --address auto"

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import socket
 import sys
 import threading
@@ -86,7 +87,16 @@ class _Lease:
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.prefix = folder, f"{LEASE}{_machine_id()}-"
-        self.name = f"{self.prefix}{os.getpid()}-{uuid.uuid4().hex}"
+        self.name = self._stem(os.getpid()) + secrets.token_hex(8)
+
+    def _stem(self, pid: int) -> str:
+        """The start of a process's lease names. Its start time tells it from a reused id."""
+        return f"{self.prefix}{pid}-{int(psutil.Process(pid).create_time() * 100):016x}"
+
+    def _is_running_here(self, name: str) -> bool:
+        with suppress(psutil.Error):
+            return name.startswith(self._stem(_pid(name)))
+        return False
 
     def acquire(self) -> None:
         """Take the lease. One from another machine is watched until it is renewed or expires."""
@@ -94,11 +104,10 @@ class _Lease:
         if not (first := self._others()):
             return
         self.folder.remove(self.name)
-        if any(name.startswith(self.prefix) for name in first):
+        if any(map(self._is_running_here, first)):
             raise _busy(self.folder)
         log.warning(
-            "A command on another machine was writing to %s. Waiting up to %.0f s to see whether "
-            "it is still running.",
+            "Another command was writing to %s. Waiting up to %.0f s to see if it still is.",
             self.folder,
             LEASE_SECONDS,
         )
@@ -130,11 +139,15 @@ class _Lease:
         if now is None:
             raise _busy(self.folder)
         for name, renewed in list(leases.items()):
-            died = name.startswith(self.prefix) and not psutil.pid_exists(int(name.split("-")[2]))
+            died = name.startswith(self.prefix) and not psutil.pid_exists(_pid(name))
             if died or renewed <= now - LEASE_SECONDS:
                 self.folder.remove(name)
                 del leases[name]
         return leases
+
+
+def _pid(lease: str) -> int:
+    return int(lease.split("-")[2])
 
 
 def _machine_id() -> str:

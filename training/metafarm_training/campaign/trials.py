@@ -1,5 +1,6 @@
 """Runs campaigns on Ray Tune. Each campaign is a trial, and each of its rounds is a step."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -24,7 +25,8 @@ CORES_PER_TRIAL = 4  # the cluster's cores for each campaign that runs at the sa
 def run_campaigns(plans: dict[str, Plan], folder: Folder, watch: Callable[[], None] | None) -> None:
     """Run each plan to its end, several at once if the cluster has enough cores."""
     cores = int(sum(node["CPU"] for node in possible_nodes()))
-    at_once = min(len(plans), max(1, cores // CORES_PER_TRIAL))
+    # Each campaign picks its points, and without a GPU also trains, on a core of this node.
+    at_once = min(len(plans), max(1, cores // CORES_PER_TRIAL), os.process_cpu_count() or 1)
     # Where nobody else wants the cores, the solver's actors need not start anew in every round.
     keep_actors = at_once == 1 and is_private() and not has_gpus(1)
     plans = {name: replace(plan, overlap=cores > 2 or keep_actors) for name, plan in plans.items()}

@@ -95,8 +95,8 @@ def training_group(
         workers: How many processes share each batch. Each takes a GPU if the cluster has, or can
             add, enough for all. Otherwise each takes a core.
         address: A Ray cluster, as HOST:PORT.
-        own_cores: If false, the workers reserve no cores. They use those of a solver fleet, which
-            is idle while they train.
+        own_cores: If false, workers without a GPU reserve no cores, and stay on this node. A
+            group that lasts for a whole campaign then neither holds nor depends on a spot node.
     """
     with connect(address, cpus=workers), scratch_folder() as scratch, environment(SETTINGS):
         group = _Group(workers, scratch, own_cores)
@@ -149,6 +149,7 @@ class _Group:
                 num_workers=self.workers,
                 use_gpu=self.gpu,
                 resources_per_worker=None if self.reserves else NO_CORE,
+                label_selector=None if self.reserves else {"ray.io/node-id": self.node},
             ),
             run_config=ray.train.RunConfig(
                 name=f"group-{uuid.uuid4().hex}",
