@@ -47,6 +47,7 @@ HOST_PACKAGES := iproute2 munge openssh-client openssh-server openssl rsync slur
 	slurmd vde-switch vde-wirefilter
 test-hosts: .venv/installed-dev
 	bash tests/hosts/install-packages.sh $(HOST_PACKAGES)
+	$(BIN)/pip download --quiet --dest .tools/wheels uv==$$(.tools/bin/uv --version | cut -d' ' -f2)
 	$(BIN)/metafarm setup meep
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/hosts/test_*.py tests/hosts/proof_*.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/hosts.py

@@ -19,7 +19,7 @@ from helpers import MAIN
 from metafarm.solvers.fdtd.meep.install import home
 
 ROOT, IMAGE = Path(__file__).parents[2], Path(__file__).parent / "image"
-UV = Path(sys.prefix).resolve().parent / ".tools" / "bin" / "uv"  # as `make` installs it
+UV = ROOT / ".tools" / "bin" / "uv"  # as `make` installs it
 UNSHARE = ["unshare", "--net", "--pid", "--mount", "--uts", "--ipc", "--fork", "--kill-child"]
 SUBNET, HOME, PATIENCE = "10.77.0", "/home/node", 900  # the limit only keeps a test from hanging
 SWITCH = f"{SUBNET}.1"

@@ -19,14 +19,8 @@ from hosts.work import SCRIPTED, recipe, stored
 
 
 def offline_image(lab):
-    """Fetch what the nodes will install, and return the settings that lead them to it."""
-    pins, wheels = ROOT / "constraints.txt", lab.shared / "wheels"
-    version = subprocess.check_output([UV, "--version"], text=True).split()[1]
-    download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", wheels]
-    subprocess.run([*download, f"uv=={version}"], check=True)
-    fill = [UV, "pip", "install", "--quiet", "--link-mode", "symlink", "--python", sys.executable]
-    fill += ["--target", lab.folder / "fetched", "--constraints", pins, "--editable", ROOT, "boto3"]
-    subprocess.run(fill, check=True)
+    """Return the settings that lead a node's installer to what `make test-hosts` has fetched."""
+    shutil.copytree(UV.parents[1] / "wheels", lab.shared / "wheels")
     # Compiling every library would take each node minutes, so they start from our bytecode.
     libraries = Path(sysconfig.get_path("purelib"))
     on_node = lab.shared / f"bytecode{HOME}/metafarm/.venv" / libraries.relative_to(sys.prefix)
