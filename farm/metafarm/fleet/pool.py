@@ -13,7 +13,7 @@ import ray
 from metafarm.common.errors import SetupError
 from metafarm.common.progress import duration
 from metafarm.fleet.backlog import Backlog, Task
-from metafarm.fleet.cluster import live_nodes, possible_nodes, root_cause, spare_gpus
+from metafarm.fleet.cluster import addable_nodes, live_nodes, root_cause, spare_gpus
 from metafarm.fleet.demand import Needs, threads_for, workers_wanted
 from metafarm.fleet.licences import licence_seats
 from metafarm.fleet.members import Call, Member
@@ -52,10 +52,6 @@ class PoolOptions:
     idle: list[tuple[dict[str, Any], Any]] | None = None
 
 
-def launchable_nodes() -> list[dict[str, float]]:
-    return possible_nodes()[len(live_nodes()) :]
-
-
 def start_actor(options: dict[str, Any]) -> Any:
     """Ask Ray for a `Worker`. It starts when a node has room for it."""
     # Without DEFAULT, an actor made in a Tune trial is confined to the trial's resources.
@@ -82,7 +78,7 @@ class Pool:
         self._seats = licence_seats() if solver.licensed else None
         self._failed_starts, self._warned = 0, False
         self._had_worker = self._had_room = time.monotonic()
-        live, launchable, count = live_nodes(), launchable_nodes(), backlog.unfinished
+        live, launchable, count = live_nodes(), addable_nodes(), backlog.unfinished
         threads = 1 if options.workers else threads_for(estimate, count, live, launchable)
         self._needs = Needs(options.threads or threads, estimate.bytes)
         self._needs.require_room(live + launchable)
@@ -115,7 +111,7 @@ class Pool:
         ready = len(self.members) - on_gpus - len(pending)
         jobs = max(0, self._backlog.unfinished - self.kept_for_gpus)
         wanted = on_gpus + workers_wanted(
-            self._needs, live, launchable_nodes(), jobs=jobs, job_seconds=job_seconds, ready=ready
+            self._needs, live, addable_nodes(), jobs=jobs, job_seconds=job_seconds, ready=ready
         )
         wanted = min(wanted, self._options.workers or wanted)
         while pending and len(self.members) > wanted:

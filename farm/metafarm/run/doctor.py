@@ -18,6 +18,7 @@ from metafarm.run.conformance import CASES, SCALE, Case
 from metafarm.solvers import Solver, SolverSpec, solver_names
 from metafarm.solvers.settings import Accuracy, Settings
 
+BUILT_IN = ("rcwa", "yee")  # the solvers that need nothing else installed
 YEE_ON_GPU = "solver yee on a GPU"
 # This program runs in a process of its own, because this package never imports torch.
 _GPUS = (
@@ -59,9 +60,10 @@ def diagnose(storage: Iterable[Location] = (".",), address: str | None = None) -
     return _diagnose_cluster(list(storage), address) if address else _diagnose_here(storage)
 
 
-def _diagnose_here(storage: Iterable[Location]) -> Iterator[Finding]:
+def _diagnose_here(storage: Iterable[Location], use_licences: bool = True) -> Iterator[Finding]:
     for name in solver_names():
-        yield _attempt(f"solver {name}", partial(_try_solver, name), needed=name == "yee")
+        action = partial(_try_solver, name, use_licences)
+        yield _attempt(f"solver {name}", action, needed=name in BUILT_IN)
     yield _attempt("GPU", _find_gpus, needed=False)
     yield _try_yee_on_gpu()
     for place in storage:
@@ -76,8 +78,11 @@ def _diagnose_cluster(storage: list[Location], address: str) -> Iterator[Finding
     with connect(address):
         nodes = running_nodes()
         # Only the command's own node writes results, so the others need not have its folders.
-        places = [[f for f in folders if node.is_own or not f.is_local] for node in nodes]
-        answers = [start_on(n, _examine_node, p) for n, p in zip(nodes, places, strict=True)]
+        remote = [folder for folder in folders if not folder.is_local]
+        answers = [
+            start_on(node, _examine_node, folders if node.is_own else remote, node.is_own)
+            for node in nodes
+        ]
         solvers: set[str] = set()  # those that work on this node, which is listed first
         for node, answer in zip(nodes, answers, strict=True):
             try:
@@ -99,9 +104,9 @@ def _diagnose_cluster(storage: list[Location], address: str) -> Iterator[Finding
             yield Finding("further nodes", False, detail, needed=False)
 
 
-def _examine_node(storage: list[Folder]) -> tuple[dict[str, str], list[Finding]]:
+def _examine_node(storage: list[Folder], is_own: bool) -> tuple[dict[str, str], list[Finding]]:
     temporary = _attempt("temporary folder", partial(_try_storage, tempfile.gettempdir()))
-    return _versions(), [*_diagnose_here(storage), temporary]
+    return _versions(), [*_diagnose_here(storage, use_licences=is_own), temporary]
 
 
 def _versions() -> dict[str, str]:
@@ -146,6 +151,8 @@ def _attempt(name: str, action: Callable[[], str], *, needed: bool = True) -> Fi
         return Finding(name, True, action(), needed)
     except MetafarmError as error:
         return Finding(name, False, str(error), needed)
+    except Exception as error:  # a fault in one solver must not hide the other findings
+        return Finding(name, False, f"{type(error).__name__}: {error}", needed)
 
 
 def _try_case(case: Case, solver: Solver, accuracy: Accuracy) -> str:
@@ -156,9 +163,11 @@ def _try_case(case: Case, solver: Solver, accuracy: Accuracy) -> str:
     return verdict
 
 
-def _try_solver(name: str) -> str:
+def _try_solver(name: str, use_licences: bool) -> str:
     spec = SolverSpec(name, Settings(accuracy="draft", time_stepping=True))
     found = spec.kind.check()
+    if spec.licensed and not use_licences:
+        return f"{found}; it was not run, because each node would take a licence seat"
     with closing(spec.build_on_cpu()) as solver:
         _try_case(CASES[0], solver, "draft")
     return found
