@@ -22,7 +22,7 @@ def to_xarray(header: Header, table: pa.Table) -> xr.Dataset:
     """Label the rows of a dataset, which lie along the dimension `point`."""
     study = header.study
     facts = {name: table[name].to_numpy() for name in _FACTS}
-    outputs = {name: matrix(table[name]) for name in study.outputs}
+    outputs = {name: matrix(table[name]) for name in (*study.outputs, *study.resonance_columns)}
     points = points_of(study.space, table)
     return labelled(study, header.solver, points, outputs, facts)
 
@@ -72,6 +72,9 @@ def labelled(
         dimensions = (*rows, spectral, *(SITES if array else ()))
         column = column.reshape(*shape, len(values), *(array.shape[::-1] if array else ()))
         variables[name] = (dimensions, column, {"units": "1"})
+    for name, line in study.resonance_columns.items():
+        units = _length(study) if line.quantity == "wavelength" else {"units": "1"}
+        variables[name] = (rows, outputs[name].reshape(shape), units)
     for name, fact in facts.items():
         variables[name] = (rows, fact.reshape(shape), _FACTS[name])
     about = {"study": study.name, "solver": solver.name, "accuracy": solver.settings.accuracy}

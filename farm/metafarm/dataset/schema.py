@@ -160,6 +160,9 @@ class Header:
         for name in study.outputs:
             values = np.array([row.outputs[name] for row in rows], np.float32)
             columns[name] = list_column(values.reshape(len(rows), study.output_size(name)))
+        for name in study.resonance_columns:
+            lines = np.array([row.outputs[name][0] for row in rows], float)
+            columns[name] = pa.array(lines, from_pandas=True)  # a missing line is stored as null
         return pa.table(columns)
 
 
@@ -233,7 +236,7 @@ def _numbers(name: str, column: pa.ChunkedArray, size: int) -> Real:
 def rows_of(header: Header, table: pa.Table) -> Iterator[Row]:
     """Read back the rows of a shard that was written with this header."""
     study = header.study
-    values = {name: matrix(table[name]) for name in study.outputs}
+    values = {name: matrix(table[name]) for name in (*study.outputs, *study.resonance_columns)}
     facts = table.select(["status", "solver", "cpu_seconds", "energy_error"]).to_pylist()
     for at, (point, fact) in enumerate(zip(points_of(study.space, table), facts, strict=True)):
         outputs = {name: column[at] for name, column in values.items()}

@@ -87,7 +87,7 @@ class Layout:
             cell,
             period=period,
             layers=layers,
-            light=replace(cell.light, wavelengths=wavelengths, orders=()),
+            light=replace(cell.light, wavelengths=wavelengths, orders=(), resonances=None),
             macrocell=Macrocell((split * nx, split * ny), readout),
             anchors=(),
             shared_envelope=replace(cell.envelope, period=period, uniform=(False, False)),

@@ -70,9 +70,10 @@ class Rows(Work[RowJob, Record]):
     def pack(self, results: list[Record]) -> Any:
         """Stack each output of the rows, since one array unpickles far faster than many."""
         rows = [record for record in results if isinstance(record, Row)]
+        names = [*self.study.outputs, *self.study.resonance_columns]
         return (
             np.array([row.point for row in rows]),
-            {name: np.array([row.outputs[name] for row in rows]) for name in self.study.outputs},
+            {name: np.array([row.outputs[name] for row in rows]) for name in names},
             [(row.converged, row.cpu_seconds, row.energy_error, row.derived_from) for row in rows],
             [record for record in results if isinstance(record, Failure)],
         )
@@ -94,5 +95,6 @@ class Rows(Work[RowJob, Record]):
         except Exception as error:
             return Failure(point, *cause_of(error))
         outputs = {name: out.read(response, study.light) for name, out in study.outputs.items()}
+        outputs |= {name: line.read(response) for name, line in study.resonance_columns.items()}
         spent = solver.cpu_seconds() - began
         return Row(point, outputs, response.converged, spent, response.energy_error)

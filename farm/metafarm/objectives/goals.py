@@ -93,10 +93,12 @@ class Objective:
         space, columns = self.study.space, {}
         for name, at in space.slices.items():
             columns[name] = points[:, at if space.parameters[name].shape else at.start]
+        lines = tuple(self.study.resonance_columns)
+        outputs = {name: v[:, 0] if name.startswith(lines) else v for name, v in outputs.items()}
         for name, values in outputs.items():
             exact = {"_std": np.broadcast_to(0.0, values.shape), "_low": values, "_high": values}
             columns |= {name + end: exact[end] for end in UNCERTAINTIES}
-        return Rows(columns | dict(outputs))
+        return Rows(columns | outputs)
 
 
 def objective_for(
@@ -156,7 +158,8 @@ def closest_to(study: Study, output: str, target: Real) -> Objective:
 def resonance_at(study: Study, output: str, wavelength: float, q: float | None) -> Objective:
     """Return the objective of a line at a wavelength and, if `q` is given, of that Q.
 
-    A line that is one linewidth off counts as much as one whose Q is off by a factor of e.
+    A line that is one linewidth off counts as much as one whose Q is off by a factor of e. The
+    lines are the study's resonance columns if it has those, or else are fitted to the spectrum.
     """
     band, (axis, name, _) = study.light.wavelengths, study.axis
     if not min(band) < wavelength < max(band):
@@ -165,14 +168,33 @@ def resonance_at(study: Study, output: str, wavelength: float, q: float | None) 
         )
     if q is not None and not 0 < q < np.inf:
         raise InputError(f"Q must be positive, not {q:g}.")
-    scale = band[0] * axis[0]  # a wavelength times its frequency, if the study lists those
-    line = f"({output}, {scale / wavelength if name == 'frequency' else wavelength})"
-    place = f"{scale} / " * (name == "frequency") + f"line_wavelength{line}"
-    found_q = f"line_q{line}"
-    squared = f"(({place} / {wavelength} - 1) * {q or TYPICAL_Q}) ^ 2"
-    squared += f" + log({found_q} / {q}) ^ 2" if q else ""
+
+    def miss(place: str, found_q: str) -> str:
+        squared = f"(({place} / {wavelength} - 1) * {q or TYPICAL_Q}) ^ 2"
+        return f"sqrt({squared} + log({found_q} / {q}) ^ 2)" if q else f"sqrt({squared})"
+
+    source = study.outputs[output].source
+    if wanted := study.spec.resonances:
+        lines = {
+            f" {n}" * (wanted.count > 1): [
+                f"resonance{n}_{x}_{source}" for x in ("wavelength", "q")
+            ]
+            for n in range(1, wanted.count + 1)
+        }
+    elif name == "frequency":
+        scale = band[0] * axis[0]  # any wavelength times its frequency
+        near = f"({output}, {scale / wavelength})"
+        lines = {"": [f"{scale} / line_wavelength{near}", f"line_q{near}"]}
+    else:
+        lines = {"": [f"line_{x}({output}, {wavelength})" for x in ("wavelength", "q")]}
+    reported = {
+        title + number: figure
+        for number, figures in lines.items()
+        for title, figure in zip(("wavelength", "Q"), figures, strict=True)
+    }
     goal = f"a resonance in {output} at {wavelength:g}" + (f" with a Q of {q:g}" if q else "")
-    return Objective(study, f"-sqrt({squared})", goal, output, {"wavelength": place, "Q": found_q})
+    expression = f"-least({', '.join(miss(*line) for line in lines.values())})"
+    return Objective(study, expression, goal, output, reported)
 
 
 def _shorthand(
@@ -204,4 +226,6 @@ def _vocabulary(study: Study, target: Real | None = None) -> Vocabulary:
     for name in study.outputs:
         kind = pa.list_(pa.float32(), study.output_size(name))
         fields += [(name + end, kind) for end in ("", *UNCERTAINTIES)]
+    for name in study.resonance_columns:
+        fields += [(name + end, pa.float64()) for end in ("", *UNCERTAINTIES)]
     return Vocabulary(study, pa.schema(fields), {} if target is None else {"target": target})

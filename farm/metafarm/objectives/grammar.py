@@ -16,7 +16,7 @@ from metafarm.objectives.terms import Term
 from metafarm.objectives.vocabulary import Vocabulary
 from metafarm.study.messages import suggestion
 
-MAX_PARTS = 250  # of one expression
+MAX_PARTS = 250  # of one expression, which bounds the work and the depth of recursion
 _GRAMMAR = r"""
     where: either
     expression: either

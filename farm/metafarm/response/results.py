@@ -1,12 +1,13 @@
 """What a solver returns: amplitudes and powers for each polarisation."""
 
-from dataclasses import InitVar, dataclass, fields, replace
+from dataclasses import InitVar, dataclass, field, fields, replace
 from typing import Self
 
 import numpy as np
 
 from metafarm.common.arrays import Complex, Flags, Integers, Real
 from metafarm.common.errors import InputError
+from metafarm.response.resonances import Resonance
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
 
@@ -53,6 +54,8 @@ class Response:
     converged: bool
     energy_error: float
     cell_steps: InitVar[int] = 0  # a solver may pass its work done here; it is not kept
+    # For each polarisation, the lines that the study asks for, by falling wavelength.
+    resonances: dict[Polarization, tuple[Resonance, ...]] = field(default_factory=dict)
 
     def jones(self, kind: str = "t") -> Complex:
         """`t` or `r` as [wavelength, output, input]."""

@@ -99,7 +99,7 @@ def check(
         raise SolverError(f"{spec.name} could not run the check: {progress.last_failure}")
     checks = open_dataset(place)
     table = checks.table().take(find_rows(study.space.rounded(points), checks.points()))
-    outputs = {name: matrix(table[name]) for name in study.outputs}
+    outputs = {name: matrix(table[name]) for name in (*study.outputs, *study.resonance_columns)}
     statuses = table["status"].to_pylist()
     errors = np.maximum(table["energy_error"].to_numpy(), _beyond_passive(study, outputs))
     problems = [*map(describe_problem, statuses, errors, strict=True)]

@@ -152,6 +152,7 @@ def _solve(
         name: np.full((len(points), study.output_size(name)), np.nan, np.float32)
         for name in study.outputs
     }
+    outputs |= {name: np.full((len(points), 1), np.nan) for name in study.resonance_columns}
     facts = {name: np.full(len(points), np.nan) for name in ("energy_error", "cpu_seconds")}
     status = np.full(len(points), "infeasible", "U11")
     for at in np.flatnonzero(found >= 0):

@@ -19,7 +19,7 @@ from metafarm.scene.regions import Region, moved
 SWAP = np.array([[0.0, 1.0], [1.0, 0.0]])
 OPPOSITE: dict[Side, Side] = {"above": "below", "below": "above"}
 # What a scene may hold that not every solver can do.
-Feature = Literal["azimuth", "sidewall", "anisotropy", "substrate"]
+Feature = Literal["azimuth", "sidewall", "anisotropy", "substrate", "resonances"]
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,7 @@ class Scene:
             "sidewall": any(layer.sloped for layer in self.layers),
             "anisotropy": any(medium.anisotropic for medium in self.media),
             "substrate": self.substrate is not None,
+            "resonances": self.light.resonances is not None,
         }
         return frozenset(name for name, present in found.items() if present)
 

@@ -15,6 +15,15 @@ Side = Literal["above", "below"]
 
 
 @dataclass(frozen=True)
+class WantedResonances:
+    """Asks for the `count` sharpest lines in the band that have at least this Q and this depth."""
+
+    count: int
+    min_q: float
+    min_depth: float
+
+
+@dataclass(frozen=True)
 class Light:
     """A plane wave, at several wavelengths and in one or two polarisations.
 
@@ -30,6 +39,7 @@ class Light:
         azimuth: From x to the plane of incidence, in degrees counter-clockwise.
         measured_in: The medium in which `angle` is measured, if that is not the one that the light
             starts in. It lets two scenes share an in-plane wavevector at every wavelength.
+        resonances: The lines to find between the shortest and the longest wavelength, if any.
     """
 
     wavelengths: tuple[float, ...]
@@ -39,6 +49,7 @@ class Light:
     orders: tuple[Order, ...] = ()
     azimuth: float = 0.0
     measured_in: Medium | None = None
+    resonances: WantedResonances | None = None
 
     @cached_property
     def omega(self) -> Real:

@@ -13,6 +13,7 @@ from metafarm.study import Study
 from metafarm.study.outputs import POWERS
 
 SLICES = 12  # in which a layer with sloped walls is drawn
+POWER = "fraction of the incident power"
 DETAIL = 2e-4  # of the period: finer than a pixel in a picture of the cell
 
 
@@ -21,15 +22,18 @@ def describe_study(study: Study, metadata: dict[str, Any]) -> dict[str, Any]:
     values, name, unit = study.axis
     units = {"cpu_seconds": "s", "length": study.spec.unit, "angle": "degree"}
     units |= {
-        column: "fraction of the incident power" if output.quantity in POWERS else "amplitude"
+        column: POWER if output.quantity in POWERS else "amplitude"
         for column, output in study.outputs.items()
     }
+    for column, line in study.resonance_columns.items():
+        units[column] = {"wavelength": study.spec.unit, "q": "1", "depth": POWER}[line.quantity]
     shared = ("unit", "wavelengths", "grazing_wavelengths", "conventions", "solver", "created_by")
     return {key: metadata[key] for key in shared} | {
         "study": study.spec.model_dump(mode="json", exclude_none=True),
         "units": units,
         "axis": {"name": name, "unit": unit, "values": values.tolist()},
         "outputs": list(study.outputs),
+        "resonance_columns": list(study.resonance_columns),
         "main_output": study.main_output,
     }
 

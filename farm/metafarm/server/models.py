@@ -11,6 +11,7 @@ from metafarm.common.storage import Folder
 from metafarm.common.strict import Spec
 from metafarm.dataset.schema import points_of
 from metafarm.formats.model import ModelRecord
+from metafarm.objectives.vocabulary import UNCERTAINTIES
 from metafarm.server.catalog import blamed_on
 from metafarm.server.datasets import Root
 from metafarm.server.describe import describe_structure, describe_study
@@ -49,8 +50,9 @@ def predict(catalog: Root, name: str, question: Question) -> Response:
     """Each point's outputs, with `<name>_std` and the 90% interval's `_low` and `_high`."""
     surrogate = served_surrogate(catalog.find("model", name))
     study, points = surrogate.study, question.points
-    outputs = list(dict.fromkeys(question.columns or study.outputs))
-    for given, known in ((outputs, study.outputs), (set().union(*points), study.spec.parameters)):
+    predictable = [*study.outputs, *study.resonance_columns]
+    outputs = list(dict.fromkeys(question.columns or predictable))
+    for given, known in ((outputs, predictable), (set().union(*points), study.spec.parameters)):
         for unknown in set(given) - set(known):
             raise InputError(f"The model has no {unknown!r:.80}. {suggestion(unknown, known)}")
     # Every output is computed, whichever are returned.
@@ -63,7 +65,7 @@ def predict(catalog: Root, name: str, question: Question) -> Response:
             f"Give each parameter as a number in every point, or as a list in every point: {error}"
         ) from None
     predicted = surrogate.predict(table, extrapolate=question.extrapolate)
-    suffixes = ("", "_std", "_low", "_high")
+    suffixes = ("", *UNCERTAINTIES)
     kept = [*study.spec.parameters, *(name + end for end in suffixes for name in outputs)]
     rows = [{"row_idx": at, "row": row} for at, row in enumerate(records(predicted.select(kept)))]
     answer = {"rows": rows, "datasets": surrogate.provenance["datasets"]}

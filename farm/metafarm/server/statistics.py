@@ -13,11 +13,13 @@ from metafarm.dataset.schema import matrix
 from metafarm.server.expressions import ShardRows
 from metafarm.server.shards import ServedShard, View
 
-BINS, FINE_BINS = 10, 4096
-LABELS = ("status", "solver")  # the other text columns hold ids
+BINS = 10  # of the histogram that is returned
+FINE_BINS = 4096  # of the histogram that locates the median
+LABELS = ("status", "solver")  # text columns whose values are counted; the others hold ids
 
 
 def statistics(view: View) -> dict[str, Any]:
+    """Summarise every column, reading one shard at a time."""
     found = []
     for name in view.schema.names if view.rows else ():
         term = view.vocabulary.term(name)
@@ -48,33 +50,43 @@ def _of_text(view: View, name: str) -> dict[str, Any]:
 
 
 def _of_numbers(view: View, name: str, *, scalar: bool) -> dict[str, Any]:
-    """A list column gets each figure for each of its positions: its mean is the mean spectrum."""
+    """Summarise a column of numbers or of lists. Missing values are counted, and then left out.
+
+    A list column gets each statistic for each of its positions, so its mean is the mean spectrum.
+    """
     each = (
         s.remember(("moments", name), partial(_moments, s, name)) for s in view.shards if s.rows
     )
-    count, low, high, mean, squares = reduce(_merged, each)
+    if not (parts := [moments for moments in each if moments.size]):
+        return {"nan_count": view.rows}
+    count, low, high, mean, squares = reduce(_merged, parts)
     std = np.sqrt(squares / np.maximum(count - 1, 1))
     found = {"min": low, "max": high, "mean": mean, "std": std}
     if not scalar:
         return {figure: values.tolist() for figure, values in found.items()}
     hist, edges = _histogram(view, name, BINS, low[0], high[0])
     return {figure: values.item() for figure, values in found.items()} | {
+        "nan_count": view.rows - int(count[0]),
         "median": _median(view, name, low[0], high[0]),
         "histogram": {"hist": hist.tolist(), "bin_edges": edges.tolist()},
     }
 
 
 def _moments(shard: ServedShard, name: str) -> Real:
-    def of_batch(batch: pa.RecordBatch) -> Real:
-        values = matrix(pa.chunked_array([batch[0]])).astype(float)
+    """Return [count, min, max, mean, sum of squared deviations], or nothing if all are missing."""
+
+    def of_batch(column: pa.Array) -> Real:
+        values = matrix(pa.chunked_array([column])).astype(float)
         count, squares = np.full(values.shape[1], len(values)), values.var(0) * len(values)
         return np.array([count, values.min(0), values.max(0), values.mean(0), squares])
 
-    return reduce(_merged, map(of_batch, shard.batches([name])))
+    columns = (batch[0].drop_null() for batch in shard.batches([name]))
+    parts = [of_batch(column) for column in columns if len(column)]
+    return reduce(_merged, parts) if parts else np.empty(0)
 
 
 def _merged(one: Real, other: Real) -> Real:
-    """Chan's update, which loses no digits where the mean is far larger than the spread."""
+    """Merge two sets of moments by Chan's method, which stays accurate if the spread is tiny."""
     count, shift = one[0] + other[0], other[3] - one[3]
     squares = one[4] + other[4] + shift**2 * one[0] * other[0] / count
     low, high = np.minimum(one[1], other[1]), np.maximum(one[2], other[2])
@@ -91,9 +103,10 @@ def _histogram(view: View, name: str, bins: int, low: float, high: float) -> tup
 
 
 def _median(view: View, name: str, low: float, high: float) -> float:
-    """Exact, though only the values in the middle bins of a fine histogram are held."""
+    """Return the exact median, while holding only the values in a fine histogram's middle bins."""
     hist, edges = _histogram(view, name, FINE_BINS, low, high)
-    ranks, ends = np.array([view.rows - 1, view.rows]) // 2, np.cumsum(hist)
+    ends = np.cumsum(hist)
+    ranks = np.array([ends[-1] - 1, ends[-1]]) // 2
     first, last = ends.searchsorted(ranks, "right")
     counts = Counter[float]()
     for values in _values(view, name):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
 from typing import ClassVar, Protocol, runtime_checkable
@@ -14,6 +14,7 @@ from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
 from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.maps import Cut, FieldMap
+from metafarm.solvers.resonances import estimate_search, solve_with_resonances
 from metafarm.solvers.settings import Settings
 
 AUTO = "auto"  # not a solver, but a request to choose one: see `choice`
@@ -31,6 +32,9 @@ class Solver(Protocol):
       do a scene. The reason completes the sentence "It cannot ...", as in "simulate sloped walls".
     - `in_process = True`, if it runs no other program and cannot hang or crash its process. Small
       jobs are then run without Ray, whose time-outs and retries they do not need.
+    - `finds_resonances(scene, settings) -> bool`, a class method that says whether the spectrum is
+      smooth and right on the narrowest line, at any wavelengths. Without it, a study that asks for
+      `resonances` is refused. `metafarm.solvers.resonances` says how they are found.
     - `licensed = True`, if each worker takes one of the cluster's licence seats.
     - `on_gpu(settings) -> GpuSolver`, a class method, if it can use a GPU.
     """
@@ -89,6 +93,8 @@ class GpuSolver(Solver, Protocol):
 
 def solve_scene(solver: Solver, scene: Scene) -> Response:
     """Solve a scene. General code calls this rather than `solver.solve`."""
+    if scene.light.resonances:
+        return solve_with_resonances(solver, scene)
     return solver.solve(scene)
 
 
@@ -136,6 +142,13 @@ class SolverSpec:
 
     def unsupported(self, scene: Scene) -> str | None:
         """Say what in the scene this solver cannot do, or return None if it can do all of it."""
+        if scene.light.resonances:
+            finds = getattr(self.kind, "finds_resonances", None)
+            if not (finds and finds(scene, self.settings)):
+                return (
+                    "find these `resonances`. rcwa can, and so can yee and meep at normal incidence"
+                )
+            scene = replace(scene, light=replace(scene.light, resonances=None))
         if hasattr(self.kind, "unsupported"):
             return self.kind.unsupported(scene, self.settings)
         return None
@@ -148,6 +161,8 @@ class SolverSpec:
     def estimate(self, scene: Scene) -> Estimate:
         """Predict the cost of `solve_scene`, or raise `StudyError` if the scene is unsupported."""
         self.require_supported(scene)
+        if scene.light.resonances:
+            return estimate_search(self.estimate, scene)
         return self.kind.estimate(scene, self.settings)
 
     def build(self, threads: int = 1) -> Solver:

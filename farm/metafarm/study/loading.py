@@ -94,7 +94,15 @@ def _look_up(spec: StudySpec, name: str, folder: Path) -> LookedUp:
     material, space = spec.materials[name], Space(spec.parameters, spec.constraints)
     typical = sample(space, 1)[0] if material.varies else space.bounds[0]
     wavelengths = np.array(spec.light.wavelengths_in(spec.unit))
-    return look_up(name, material, wavelengths, spec.unit, folder, space.evaluator(typical))
+    found = look_up(name, material, wavelengths, spec.unit, folder, space.evaluator(typical))
+    if not spec.resonances:
+        return found
+    # Lines lie between the listed wavelengths, so the material must be known there too.
+    dense = np.linspace(wavelengths.min(), wavelengths.max(), 4 * DENSE_BAND)
+    apart = ~np.isclose(dense[:, None], wavelengths, 1e-4, 0).any(axis=1)
+    dense = np.union1d(wavelengths, dense[apart])
+    finer = look_up(name, material, dense, spec.unit, folder, space.evaluator(typical))
+    return replace(found, medium=finer.medium)
 
 
 @contextmanager

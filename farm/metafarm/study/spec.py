@@ -26,6 +26,7 @@ from metafarm.study.expressions import RESERVED
 from metafarm.study.values import Expression, Incidence, NotNegative, Positive, Sidewall, Value
 
 MAX_WAVELENGTHS = 10_000
+MAX_RESONANCES = 10
 MAX_SITES = 200  # along each side of a macrocell
 # The keys of a material that may list three values, one for each principal axis.
 PER_AXIS = ("library", "file", "n", "k", "permittivity", "loss_tangent")
@@ -277,6 +278,14 @@ class LightSpec(Spec):
         return self.wavelengths or tuple(scale / ghz for ghz in self.frequencies_ghz or ())
 
 
+class ResonanceSpec(Spec):
+    """Asks for the `count` sharpest resonances in the band, of those that meet both limits."""
+
+    count: int = Field(1, ge=1, le=MAX_RESONANCES)
+    min_q: float = Field(20, ge=5)
+    min_depth: float = Field(0.05, ge=0.01, le=1)
+
+
 class StudySpec(Spec):
     """A family of structures, and the light that falls on them."""
 
@@ -290,6 +299,23 @@ class StudySpec(Spec):
     constraints: tuple[Expression, ...] = ()
     outputs: tuple[str, ...] | None = Field(None, min_length=1)
     solver: Overrides = Overrides()
+    resonances: ResonanceSpec | None = Field(None, exclude_if=lambda value: value is None)
+
+    @field_validator("resonances", mode="before")
+    @classmethod
+    def _counted(cls, value: Any) -> Any:
+        return {"count": value} if isinstance(value, int) else value
+
+    @model_validator(mode="after")
+    def _can_have_resonances(self) -> Self:
+        if self.resonances and len(set(self.light.listed)) < 2:
+            raise ValueError("`resonances` are sought within a band. List two wavelengths or more")
+        if self.resonances and (self.cell.array or self.cell.substrate):
+            raise ValueError(
+                "`resonances` are not found for an `array`, or behind a thick `substrate`. Remove "
+                "one of the two keys"
+            )
+        return self
 
     @model_validator(mode="after")
     def _orders_exist(self) -> Self:

@@ -16,6 +16,7 @@ from metafarm.common.errors import InputError, StudyError
 from metafarm.scene import AIR, PEC, Envelope, Light, Scene
 from metafarm.scene.cell import Feature
 from metafarm.scene.layer import VERTICAL
+from metafarm.scene.light import WantedResonances
 from metafarm.scene.regions import Region
 from metafarm.scene.shapes import mask_outline
 from metafarm.solvers.settings import Accuracy, Settings
@@ -23,6 +24,7 @@ from metafarm.study.drawing import Drawing
 from metafarm.study.media import Material
 from metafarm.study.messages import explain
 from metafarm.study.outputs import Output, select_outputs
+from metafarm.study.resonance_columns import ResonanceColumn, select_resonance_columns
 from metafarm.study.sampling import sample
 from metafarm.study.space import Space
 from metafarm.study.spec import StudySpec
@@ -87,7 +89,9 @@ class Study:
         light = self.spec.light
         wavelengths = light.wavelengths_in(self.spec.unit)
         angle, azimuth = self._largest(light.angle), self._largest(light.azimuth)
-        return Light(wavelengths, light.side, light.polarizations, angle, light.orders, azimuth)
+        plain = Light(wavelengths, light.side, light.polarizations, angle, light.orders, azimuth)
+        lines = self.spec.resonances
+        return replace(plain, resonances=WantedResonances(**dict(lines)) if lines else None)
 
     def _largest(self, value: float | str) -> float:
         if not isinstance(value, str):
@@ -110,6 +114,7 @@ class Study:
             "sidewall": any(layer.sidewall != VERTICAL for layer in cell.layers),
             "anisotropy": any(m.principal for name, m in spec.materials.items() if name in used),
             "substrate": cell.substrate is not None,
+            "resonances": spec.resonances is not None,
         }
         return frozenset(name for name, present in found.items() if present)
 
@@ -133,6 +138,11 @@ class Study:
     def outputs(self) -> dict[str, Output]:
         """The result columns that each row stores, by name."""
         return select_outputs(self.light, self.spec.outputs, self.spec.cell)
+
+    @cached_property
+    def resonance_columns(self) -> dict[str, ResonanceColumn]:
+        """The columns that hold one number for each line, if the study asks for `resonances`."""
+        return select_resonance_columns(self.light)
 
     @property
     def main_output(self) -> str:

@@ -21,6 +21,7 @@ from metafarm.common.arrays import Flags, Integers, Real
 from metafarm.common.errors import StudyError
 from metafarm.scene import Scene
 from metafarm.scene.symmetry import is_copy, polarization_map
+from metafarm.study.resonance_columns import copied_resonances
 from metafarm.study.sampling import sample
 from metafarm.study.study import Study
 
@@ -84,7 +85,8 @@ class Twin(Move):
 
     def outputs(self, values: dict[str, Real]) -> dict[str, Real]:
         """Return the twin's outputs, from those of the original."""
-        return {name: sign * values[source] for name, (source, sign) in self.columns.items()}
+        copied = {name: sign * values[source] for name, (source, sign) in self.columns.items()}
+        return copied | copied_resonances(values, self.polarizations)
 
     def holds(self, study: Study, point: Real) -> bool:
         """Check the symmetry at one point, since a `when` can break it where no probe fell."""

@@ -60,6 +60,7 @@ class Subject:
         if not out:
             raise InputError("Say where the results go with --out.")
         (folder := Folder.at(out)).require_own(*files)
+        study = study.varied(resonances=None)  # A sweep shows only spectra.
         point, output = point_at(study, at), spectrum_named(study, output)
         return Subject(study, point, folder, output, solver, accuracy, address)
 

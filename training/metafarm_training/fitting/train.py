@@ -20,6 +20,7 @@ from metafarm_training.fitting.loop import SAMPLE_ROWS, Task
 from metafarm_training.fitting.placement import Fitter, choosing_fitter
 from metafarm_training.models.loading import kind_of, load_model
 from metafarm_training.models.model_folder import Model, study_differences
+from metafarm_training.models.resonances import learn_resonances
 from metafarm_training.recipes.recipe import DEFAULT_RECIPE, Recipe, RecipeSource, load_recipe
 
 MIN_STRUCTURES, MIN_VALIDATION = 4, 8
@@ -186,6 +187,7 @@ def train_on(
         bounds = _trained_ranges(examples.study, points, len(examples) + len(coarse or ()))
         model = kind_of(recipe).assemble(header, recipe, fitted.weights, bounds, provenance)
         model = model.validated(fitted.validation).with_seen_points(points, task.training, start)
+        model = replace(model, measured=model.measured | learn_resonances(examples))
         model.save(folder, {HISTORY: as_json(fitted.history)})
     return model
 

@@ -36,7 +36,7 @@ def predicted_columns(
         if any(name + end in wanted for end in UNCERTAINTIES):
             low, high = interval(study, name, columns[name], std)
             columns |= {f"{name}_std": std, f"{name}_low": low, f"{name}_high": high}
-    return columns
+    return columns | {n: v[:, None] for n, v in surrogate.resonances.predict(points).items()}
 
 
 def screen(surrogate: Surrogate, objective: Objective) -> Real:

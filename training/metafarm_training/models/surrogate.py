@@ -20,6 +20,7 @@ from metafarm_training.data.examples import Rows
 from metafarm_training.models.intervals import NINETY_PERCENT, capped, interval
 from metafarm_training.models.model_folder import Model
 from metafarm_training.models.passivity import passive
+from metafarm_training.models.resonances import ResonanceModel
 
 CHUNK_VALUES = 8_000_000  # the most predicted values that are held in memory at once
 SYMMETRY_PROBES = 512  # sampled points at which each symmetry is checked
@@ -230,4 +231,10 @@ class Surrogate(Model):
         kinds = (means.values(), stds.values(), *zip(*ends, strict=True))
         for suffix, arrays in zip(("", "_std", "_low", "_high"), kinds, strict=True):
             columns |= {n + suffix: list_column(a) for n, a in zip(means, arrays, strict=True)}
-        return columns
+        lines = self.resonances.predict(points)
+        return columns | {name: pa.array(line, from_pandas=True) for name, line in lines.items()}
+
+    @cached_property
+    def resonances(self) -> ResonanceModel:
+        """Predicts the columns that the study's `resonances` key adds, if it has that key."""
+        return ResonanceModel(self.study, self.measured)

@@ -54,6 +54,7 @@ def _parts(dataset: Dataset) -> Iterator[dict[str, Any]]:
             n: matrix(table[n]) if p.shape else table[n].to_numpy()
             for n, p in study.spec.parameters.items()
         }
+        columns |= {name: table[name].to_numpy() for name in study.resonance_columns}
         yield columns | {name: matrix(table[name]) for name in study.outputs}
 
 
@@ -75,6 +76,8 @@ def _csv(dataset: Dataset, file: BinaryIO) -> None:
         columns = {n: part[n].repeat(len(axis)) for n in study.spec.parameters}
         columns[f"{name} ({unit})"] = np.tile(axis, rows)
         columns |= {n: part[n].ravel() for n in study.outputs}
+        for line in study.resonance_columns:  # A missing line leaves its cells empty.
+            columns[line] = pa.array(part[line].repeat(len(axis)), from_pandas=True)
         pyarrow.csv.write_csv(
             pa.table(columns),
             text := pa.BufferOutputStream(),

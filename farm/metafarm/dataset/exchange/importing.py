@@ -67,7 +67,8 @@ def import_dataset(
         The number of rows that the dataset did not have before.
     """
     home = Path(study).parent if isinstance(study, str | PathLike) else Path()
-    path, study = Path(file), load_study(study).varied(outputs=None)
+    # Only a solver can search between the wavelengths, so imported rows have no resonance columns.
+    path, study = Path(file), load_study(study).varied(outputs=None, resonances=None)
     naming, sweep = _read(path, study, dict(columns or {}), output, unit, axes, at or {})
     values = _outputs(naming, sweep.spectra, convention)
     study, order = _relit(path, study, home, sweep.wavelengths)

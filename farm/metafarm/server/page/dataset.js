@@ -41,7 +41,7 @@ export async function showDataset(page, name, state) {
     drawStructure(structure, cell);
     space.mark(index);
     await response.show(row);
-    details.replaceChildren(facts([...scalars, "status", "energy_error", "id"].map((key) => [key, row[key]])));
+    details.replaceChildren(facts([...scalars, ...about.resonance_columns, "status", "energy_error", "id"].map((key) => [key, row[key]])));
   });
 
   const count = h("strong", { id: "count" });

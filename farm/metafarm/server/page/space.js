@@ -6,6 +6,13 @@ import { amplitudes, powers } from "./response.js";
 
 const MOST_DOTS = 3000;
 
+// Whether the band covers 400 to 700 nm, as the colour figures need.
+function isVisible({ wavelengths, unit }) {
+  const nanometres = wavelengths.map((value) => value * { nm: 1, um: 1e3, mm: 1e6 }[unit]);
+  return Math.min(...nanometres) <= 400 && Math.max(...nanometres) >= 700;
+}
+
+// The figures that are offered for the axes and the colour.
 function suggestions(about, scalars) {
   const { values } = about.axis;
   const some = (values.length > 5 ? [values[values.length >> 1]] : values).map((v) => +v.toPrecision(6));
@@ -14,8 +21,10 @@ function suggestions(about, scalars) {
   const at = (names, f) => names.flatMap((name) => some.map((value) => `${f}(${name}, ${value})`));
   return [
     ...scalars,
+    ...about.resonance_columns,
     ...each(arrays, ["mean", "min", "max"]),
     ...each(powers(about), ["mean", "min", "max", "peak", "dip"]),
+    ...each(isVisible(about) ? powers(about) : [], ["cie_x", "cie_y", "luminance"]),
     ...at(powers(about), "at"),
     ...at(amplitudes(about), "phase"),
     ...at(amplitudes(about), "power"),

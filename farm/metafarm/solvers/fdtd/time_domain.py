@@ -185,6 +185,11 @@ class TimeDomainSolver(RunSolver):
         except StudyError:  # the whole scene's grid may be too fine to plan
             return peeled
 
+    @classmethod
+    def finds_resonances(cls, scene: Scene, settings: Settings) -> bool:
+        """Oblique light is interpolated between runs, and a narrow line could fall between them."""
+        return not scene.light.angle
+
     def complete(self, run: Run) -> Outcome:
         return ports.complete(run, self.record, self.settings)
 

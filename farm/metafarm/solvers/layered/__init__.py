@@ -10,6 +10,7 @@ normal incidence.
 """
 
 from metafarm.solvers.layered.cost import estimate, suits
+from metafarm.solvers.layered.poles import LayeredBand, band
 from metafarm.solvers.layered.refinement import solve
 
-__all__ = ["estimate", "solve", "suits"]
+__all__ = ["LayeredBand", "band", "estimate", "solve", "suits"]

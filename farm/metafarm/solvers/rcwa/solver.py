@@ -49,13 +49,17 @@ class RcwaSolver:
         with self._arithmetic():
             return checking.solve(_prepared(scene), self.settings)
 
-    def band(self, scene: Scene) -> checking.Band | None:
+    @classmethod
+    def finds_resonances(cls, scene: Scene, settings: Settings) -> bool:
+        return True
+
+    def band(self, scene: Scene) -> checking.Band | layered.LayeredBand | None:
         """Return the response across the scene's band and the poles of its lines.
 
-        Flat stacks and plain gratings are solved by another method, and give None.
+        A flat stack or a plain grating gives None, unless its light asks for resonances.
         """
         if _is_layered(scene, self.settings):
-            return None
+            return layered.band(scene, self.settings) if scene.light.resonances else None
         with self._arithmetic():
             return checking.Band.of(_prepared(scene), self.settings)
 

@@ -39,5 +39,13 @@ class YeeCpuSolver(TimeDomainSolver):
             return layered.solve(scene, self.settings)
         return super().solve(scene)
 
+    @classmethod
+    def finds_resonances(cls, scene: Scene, settings: Settings) -> bool:
+        return is_layered(scene, settings) or super().finds_resonances(scene, settings)
+
+    def band(self, scene: Scene) -> layered.LayeredBand | None:
+        """Return the poles of a flat stack or a grating. Those of other cells need a search."""
+        return layered.band(scene, self.settings) if is_layered(scene, self.settings) else None
+
     def start(self, run: Run) -> AbstractContextManager[Stepper]:
         return nullcontext(YeeStepper(run, self.settings, self.threads))

@@ -1,0 +1,21 @@
+"""What a search for resonances costs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from metafarm.scene import Scene
+from metafarm.solvers.estimate import Estimate
+from metafarm.solvers.resonances.search import FEWEST_SAMPLES, MOST_RUNS, TYPICAL_RUNS
+
+
+def estimate_search(estimate: Callable[[Scene], Estimate], scene: Scene) -> Estimate:
+    """Estimate a search as several runs over the band, given the estimate of a plain scene."""
+    light = scene.light
+    count = max(FEWEST_SAMPLES, len(light.wavelengths))
+    band = tuple(np.linspace(min(light.wavelengths), max(light.wavelengths), count).tolist())
+    one = estimate(replace(scene, light=replace(light, wavelengths=band, resonances=None)))
+    return replace(
+        one, seconds=TYPICAL_RUNS * one.seconds, longest_seconds=MOST_RUNS * one.longest_seconds
+    )
