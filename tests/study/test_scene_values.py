@@ -45,6 +45,14 @@ def test_a_section_is_the_outline_with_its_walls_moved(shape, sidewall, area, ce
     assert layer.section(30, PERIOD)[0].outline.area == pytest.approx(area, rel=1e-3)
 
 
+@pytest.mark.parametrize(("sidewall", "width"), [(45, 100), (135, 500)])
+def test_a_grating_s_walls_may_move_farther_than_its_period_along_the_strips(sidewall, width):
+    period = (600.0, 20.0)
+    regions = paint([(Rectangle(size=(300, 20)).outline(), SILICON)], AIR, period)
+    (top,) = Layer(100, AIR, regions, sidewall).section(100, period)
+    assert top.outline.area == pytest.approx(width * 20)
+
+
 def test_the_wall_between_two_regions_stays_vertical():
     shapes = [(Circle(diameter=d).outline(), m) for d, m in ((240, SILICON), (100, GLASS))]
     for sidewall, outer in ((45, 100), (135, 140)):

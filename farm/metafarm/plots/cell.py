@@ -14,7 +14,7 @@ from shapely.plotting import patch_from_polygon
 from metafarm.common.arrays import Pair
 from metafarm.plots.style import GREY, INK, ORANGE, new_figure
 from metafarm.scene import Layer, Medium, Scene
-from metafarm.scene.outlines import tiled
+from metafarm.scene.outlines import repeated
 
 MATERIALS = ("#5b7fa6", "#e8c987", "#8fb996", "#c98b8b", "#a08bc0", "#7fc4c9", "#b5b5b5")
 MOST_LAYERS = 4  # that are shown from above
@@ -82,7 +82,7 @@ def _draw_from_above(axes: Any, scene: Scene, layer: Layer, colors: Colors) -> N
     x, y = (1.5 * period[0], 0.8 * period[1]) if scene.hexagonal else np.array(period) / 2
 
     def pattern(outline: Geometry) -> Geometry:
-        return tiled(outline, period, np.inf) if scene.hexagonal else outline
+        return repeated(outline, period) if scene.hexagonal else outline
 
     axes.set_facecolor(colors[layer.fill])
     for region in layer.regions:

@@ -7,7 +7,7 @@ import shapely
 from shapely import Geometry
 
 from metafarm.common.arrays import Pair, Real
-from metafarm.scene.outlines import is_inside, tiled
+from metafarm.scene.outlines import is_inside, repeated
 from metafarm.scene.regions import Region, merge, polygons_of
 
 MITRE_LIMIT = 5.0  # a sharp corner moves at most this many times as far as its walls
@@ -40,7 +40,9 @@ def _shrunk(outline: Geometry, distance: float, period: Pair) -> Geometry:
         return outline
     cell = shapely.box(-period[0] / 2, -period[1] / 2, period[0] / 2, period[1] / 2)
     reach = MITRE_LIMIT * max(-distance, 0)
-    parts = _pieces(outline, period, alone=is_inside(outline, period, reach))
+    # The pattern's cut ends move like walls, so they must stay well away from the cell.
+    columns, rows = (int(2 * abs(distance) / length) + 1 for length in period)
+    parts = _pieces(outline, period, None if is_inside(outline, period, reach) else (columns, rows))
     near = shapely.MultiPolygon(list(parts[shapely.dwithin(parts, cell, reach)]))
     moved = _with_edges_moved(near, distance)
     if moved is None:
@@ -49,9 +51,9 @@ def _shrunk(outline: Geometry, distance: float, period: Pair) -> Geometry:
 
 
 @lru_cache(maxsize=8)  # every slice of a staircase starts from the same pieces
-def _pieces(outline: Geometry, period: Pair, *, alone: bool) -> np.ndarray:
-    """The pattern's connected pieces, in the cell `alone` or else in its neighbours too."""
-    pattern = outline if alone else tiled(outline, period, np.inf)
+def _pieces(outline: Geometry, period: Pair, neighbours: tuple[int, int] | None) -> np.ndarray:
+    """The pattern's connected pieces, in the cell and in so many neighbours along x and y."""
+    pattern = repeated(outline, period, neighbours) if neighbours else outline
     return shapely.get_parts(pattern.simplify(1e-9 * min(period)))
 
 

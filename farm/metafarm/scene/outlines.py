@@ -21,9 +21,15 @@ def is_inside(outline: shapely.Geometry, period: Pair, margin: float = 0.0) -> b
 
 def tiled(outline: shapely.Geometry, period: Pair, margin: float = 0.0) -> shapely.Geometry:
     """The periodic pattern, without seams, over the cell and at least `margin` round it."""
-    if is_inside(outline, period, margin):
-        return outline
-    shifts = [(i * period[0], j * period[1]) for i in (-1, 0, 1) for j in (-1, 0, 1)]
+    return outline if is_inside(outline, period, margin) else repeated(outline, period)
+
+
+def repeated(
+    outline: shapely.Geometry, period: Pair, neighbours: tuple[int, int] = (1, 1)
+) -> shapely.Geometry:
+    """The outline joined with its copies in so many cells to either side, along x and along y."""
+    columns, rows = (range(-count, count + 1) for count in neighbours)
+    shifts = [(i * period[0], j * period[1]) for i in columns for j in rows]
     copies = [moved(outline, np.eye(2), shift) for shift in shifts]
     grid = 2.0 ** np.floor(np.log2(min(period)) - 34)
     return shapely.set_precision(shapely.union_all(copies, grid_size=grid), 0)
