@@ -7,14 +7,15 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, as_json
-from metafarm.dataset import open_dataset
 from metafarm.formats.campaign import REPORT, SUMMARY, SUMMARY_VERSION, Record
 from metafarm.formats.design import DESIGN, DESIGN_FORMAT
 from metafarm.plots import cell_figure, png
 from metafarm.run.summary import datasets_in, summarise
 from metafarm.study import Study
-from metafarm_training.data.examples import load_examples
+from metafarm_training.campaign.rounds import unseen_test_rows
+from metafarm_training.data.examples import open_examples
 from metafarm_training.evaluation import figures
 from metafarm_training.models.loading import load_surrogate
 
@@ -23,7 +24,7 @@ def write_report(folder: Folder) -> None:
     """Write `report.html` and `summary.json` from what is in a campaign's folder."""
     record, surrogate = Record.load(folder), load_surrogate(folder)
     study, output = surrogate.study, surrogate.study.main_output
-    training, test = (load_examples([open_dataset(folder / n)]) for n in ("dataset", "test"))
+    training, test = open_examples(folder / "dataset"), unseen_test_rows(folder, surrogate)
     curve = record.curve(output)
     design = DESIGN_FORMAT.read(folder) if folder.has(DESIGN) else None
     # A design that was chosen with an earlier model is left out of this model's report.
@@ -47,7 +48,8 @@ def write_report(folder: Folder) -> None:
     summary["points"] = [entry["points"] for entry in record.finished]
     summary["cpu_seconds"] = {name: cost.cpu_seconds for name, cost in costs.items()}
     facts = {"solver": surrogate.header.solver, "record": record, "design": design, "costs": costs}
-    _write(folder, "campaign", study, output, summary, pictures, last=record.finished[-1], **facts)
+    facts |= {"last": record.finished[-1], "test_rows": len(test)}
+    _write(folder, "campaign", study, output, summary, pictures, **facts)
 
 
 def write_comparison(folder: Folder, study: Study, campaigns: list[Folder]) -> dict[str, Any]:
@@ -55,6 +57,11 @@ def write_comparison(folder: Folder, study: Study, campaigns: list[Folder]) -> d
     curves: dict[str, list[list[dict[str, Any]]]] = {}
     output = load_surrogate(campaigns[0]).study.main_output
     for record in map(Record.load, campaigns):
+        if not all(entry["test"] for entry in record.finished):
+            raise InputError(
+                f"The campaigns in {folder} cannot be compared, as no test structure is both "
+                "converged and new to their models. Give --test a dataset of other structures."
+            )
         curves.setdefault(record.strategy, []).append(record.curve(output))
     summary = {"strategies": compare_curves(curves), "curves": curves}
     pictures = {"learning": figures.learning_curves(curves, output)}

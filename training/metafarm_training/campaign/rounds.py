@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from metafarm.common.errors import SolverError
+from metafarm.common.storage import Folder
 from metafarm.dataset.schema import METADATA
 from metafarm.formats.campaign import Record
 from metafarm.formats.model import MODEL
@@ -23,6 +24,7 @@ from metafarm_training.evaluation.metrics import score
 from metafarm_training.fitting.placement import Fitter
 from metafarm_training.fitting.train import train_on
 from metafarm_training.models.loading import load_model, load_surrogate
+from metafarm_training.models.model_folder import Model
 
 MAX_EMPTY_ROUNDS = 3  # a campaign gives up after this many rounds that add no row
 
@@ -53,10 +55,11 @@ def run_round(plan: Plan, fitter: Fitter) -> Record:
         provenance = _train(plan, record, examples, fitter, last=last)
         trained = time.monotonic()
         early.result()
-    waited, test_rows = time.monotonic() - trained, open_examples(plan.folder / "test")
+    waited, model = time.monotonic() - trained, load_surrogate(plan.folder)
+    test_rows = unseen_test_rows(plan.folder, model)
     entry |= result | {
         "validation_mse": provenance["validation_mse"],
-        "test": score(load_surrogate(plan.folder), test_rows) if len(test_rows) else {},
+        "test": score(model, test_rows) if len(test_rows) else {},
         "simulation_seconds": simulated - picked + waited,
         "training_seconds": trained - simulated,
     }
@@ -70,6 +73,15 @@ def run_round(plan: Plan, fitter: Fitter) -> Record:
             f"{MAX_EMPTY_ROUNDS} rounds in a row added no row: {progress.last_failure}"
         )
     return record
+
+
+def unseen_test_rows(folder: Folder, model: Model) -> Examples:
+    """Return a campaign's test rows, without any that its model has learnt from.
+
+    A campaign never picks a test point, but the dataset or the model that it began from may have.
+    """
+    test = open_examples(folder / "test")
+    return test.take(~model.has_seen(test.points)) if len(test) else test
 
 
 def _simulate(plan: Plan, record: Record) -> Progress:
