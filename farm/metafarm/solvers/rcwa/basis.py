@@ -176,14 +176,12 @@ class Sector:
         """Return the matrices that multiply field components by the function with this table.
 
         Args:
-            table: It reaches twice as far as the expansion's orders, or farther.
+            table: It reaches twice as far as the expansion's orders.
             components: Letters from "xyz", one for each matrix.
 
         Returns:
             An array [component, leader, leader].
         """
-        x, y = (n // 2 - 2 * m for n, m in zip(table.shape, self.expansion.last, strict=True))
-        table = table[x : table.shape[0] - x, y : table.shape[1] - y]
         signs = np.array([self.signs[name] for name in components], float)
         return np.tensordot(signs, table.ravel()[self._differences], 1) * self._weights
 

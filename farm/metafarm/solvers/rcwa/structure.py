@@ -120,12 +120,14 @@ class Geometry:
 
 
 def find_geometry(stack: Stack, expansion: Expansion, *, symmetry: bool) -> Geometry:
-    """Return the tables of a stack's core, which serve this expansion and any smaller one."""
+    """Return the tables of a stack's core, out to twice the expansion's highest orders."""
     scene = stack.scene
     return _geometry(stack.core, scene.period, scene.anchors, expansion.last, symmetry)
 
 
-@lru_cache(2)  # consecutive scenes often differ only in their light, as in a sweep of the angle
+# Consecutive scenes often differ only in their light, as in a sweep of the angle. Each has a usual
+# and a coarser truncation.
+@lru_cache(2)
 def _geometry(
     core: tuple[Layer, ...],
     period: Pair,

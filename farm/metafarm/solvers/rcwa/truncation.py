@@ -12,7 +12,7 @@ import numpy as np
 from metafarm.scene import Scene
 from metafarm.solvers.rcwa.basis import Expansion
 from metafarm.solvers.rcwa.problem import Problem
-from metafarm.solvers.rcwa.structure import Geometry, Stack, find_geometry
+from metafarm.solvers.rcwa.structure import Stack, find_geometry
 from metafarm.solvers.settings import Accuracy, Settings
 
 
@@ -35,7 +35,7 @@ class Level:
 
 LEVELS: dict[Accuracy, Level] = {
     "draft": Level(0.72, 0.08, 0.01, 900),
-    "standard": Level(1.0, 0.03, 0.004, 1500),
+    "standard": Level(1.0, 0.025, 0.004, 1500),
     "fine": Level(1.4, 0.012, 0.002, 2400),
 }
 COARSER = 0.72  # the checking truncation has about half the terms
@@ -44,7 +44,7 @@ REFINEMENTS = 2
 RECHECK = 1.2
 # At standard accuracy the highest order has this many periods across the narrowest feature, and
 # this many for each wavelength in the densest medium: the first for glass, the second for silicon.
-PER_FEATURE, PER_WAVELENGTH = 0.75, (1.4, 2.6)
+PER_FEATURE, PER_WAVELENGTH = 0.6, (1.4, 2.9)
 FEWEST_ORDERS, MOST_FOR_FEATURES = (5.0, 7.5), 6.0  # along each axis of one meta-atom
 METAL, GRATING = 1.6, 3.0  # factors for a patterned metal, and for a pattern with one direction
 SLICES = 1.2
@@ -128,20 +128,13 @@ def problems(scene: Scene, settings: Settings) -> Iterator[Problem]:
         scene: It must be lit from below.
         settings: With `terms`, there are no finer ones.
     """
-    usual: tuple[Stack, Geometry] | None = None
     refinements = 0 if settings.terms else REFINEMENTS
     for factor in (1.0, COARSER, *FINER ** np.arange(1, refinements + 1)):
-        expansion = plan_expansion(scene, settings, factor)
-        if usual and factor < 1 and "sidewall" not in scene.features:
-            yield Problem(*usual, expansion)
-            continue
-        # The check halves the slices, as it does the terms.
-        slices = plan_slices(scene, settings, factor if factor >= 1 else 0.5)
-        stack = Stack.of(scene.staircase(slices))
-        problem = Problem(
-            stack, find_geometry(stack, expansion, symmetry=settings.symmetry), expansion
-        )
+        # The check has half the slices, as it has half the terms.
+        slices = plan_slices(scene, settings, factor if factor >= 1 else factor**2)
+        stack, expansion = Stack.of(scene.staircase(slices)), plan_expansion(scene, settings, factor)
+        geometry = find_geometry(stack, expansion, symmetry=settings.symmetry)
+        problem = Problem(stack, geometry, expansion)
         if factor > 1 and problem.unknowns > LEVELS[settings.accuracy].most_unknowns:
             return
-        usual = usual or (stack, problem.geometry)
         yield problem
