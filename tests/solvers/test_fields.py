@@ -47,7 +47,7 @@ def test_a_macrocell_of_equal_sites_is_its_unit_cell(solver_for):
     np.testing.assert_allclose(whole.field[0, 0], unit.t[0, 0], atol=5e-3)
 
 
-@BOTH
+@pytest.mark.parametrize("name", ["yee", "meep", "rcwa"])
 @pytest.mark.parametrize(("side", "polarization"), [("below", "x"), ("above", "y"), ("above", "x")])
 def test_maps_show_the_plane_waves_at_a_surface(name, side, polarization):
     angle, k = np.radians(30), 2 * np.pi / 700

@@ -52,7 +52,7 @@ def assert_agrees(found, answers, tolerance):
 @pytest.mark.parametrize("name", sorted(path.stem for path in CASES.glob("*.json")))
 def test_each_reference_case_gives_its_known_answer(name):
     known = json.loads((CASES / f"{name}.json").read_text())
-    response = metafarm.solve(CASES / f"{name}.yaml")
+    response = metafarm.solve(CASES / f"{name}.yaml", solver="rcwa")
     assert response.converged
     for polarization, right in known["right"].items():
         found, axis = response.scattering[polarization], "xy".index(polarization)

@@ -12,7 +12,7 @@ from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
 from metafarm.solvers.rcwa.problem import Problem
 from metafarm.solvers.rcwa.spectrum import SHORT, Spectrum
-from metafarm.solvers.rcwa.truncation import LEVELS, Level, problems
+from metafarm.solvers.rcwa.truncation import Level, level_for, problems
 from metafarm.solvers.settings import TOLERANCES, Settings
 
 Answers = dict[Polarization, Scattering]
@@ -28,7 +28,7 @@ def solve(scene: Scene, settings: Settings) -> Response:
     It has converged if a truncation with half the terms agrees. If not, the scene is solved again
     with more terms, and checked against the previous answer.
     """
-    omega, level = scene.light.omega, LEVELS[settings.accuracy]
+    omega, level = scene.light.omega, level_for(scene, settings)
     tolerance = 0 if settings.recheck else 2 * TOLERANCES[settings.accuracy]
     if len(omega) > SHORT:
         spectrum, converged = _converge(scene, settings, omega, tolerance)
@@ -89,7 +89,8 @@ class Band:
         A line lies at the wavelength 2π/Re, and has Q = Re/(−2 Im).
         """
         poles = self.spectrum.poles(polarization)
-        return poles[poles.imag < 0]
+        # A line that is much wider than the band cannot be placed from within it.
+        return poles[(poles.imag < 0) & (-poles.imag < np.ptp(self.scene.light.omega))]
 
     def response(self, wavelengths: Sequence[float] | Real) -> Response:
         """Return the response at any wavelengths within the band, without solving again."""
@@ -114,7 +115,7 @@ def _converge(
     scene: Scene, settings: Settings, omega: Real, tolerance: float, *, lines: bool = False
 ) -> tuple[Spectrum, bool]:
     """Return a spectrum with the same terms at every frequency, and whether it passed its check."""
-    ladder, level = problems(scene, settings), LEVELS[settings.accuracy]
+    ladder, level = problems(scene, settings), level_for(scene, settings)
     fine = Spectrum(next(ladder), omega, tolerance, lines=lines)
     coarse = Spectrum(next(ladder), omega, 2 * TOLERANCES[settings.accuracy])
     while True:

@@ -5,7 +5,7 @@ Both come from the study's envelope and band, so every structure of a study star
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,7 +47,13 @@ RECHECK = 1.2
 PER_FEATURE, PER_WAVELENGTH = 0.6, (1.4, 2.9)
 FEWEST_ORDERS, MOST_FOR_FEATURES = (5.0, 7.5), 6.0  # along each axis of one meta-atom
 METAL, GRATING = 1.6, 3.0  # factors for a patterned metal, and for a pattern with one direction
-SLICES = 1.2
+SLICES = 10.0  # in a wall whose run and height, in wavelengths, have a product of 1
+
+
+def level_for(scene: Scene, settings: Settings) -> Level:
+    """Return the accuracy's level. A metal converges unevenly, so its check is twice as strict."""
+    level = LEVELS[settings.accuracy]
+    return replace(level, agreement=level.agreement / 2) if has_patterned_metal(scene) else level
 
 
 def plan_expansion(scene: Scene, settings: Settings, factor: float = 1.0) -> Expansion:
@@ -114,7 +120,7 @@ def plan_slices(scene: Scene, settings: Settings, factor: float = 1.0) -> list[i
     for at, layer in enumerate(scene.layers):
         run = max(envelope.wall_runs[at] if envelope.wall_runs else 0, abs(layer.wall_run))
         depth = 1 + envelope.thicknesses[at] * waves
-        usual = SLICES * 2 * np.pi * math.sqrt(run * waves * depth)
+        usual = SLICES * math.sqrt(run * waves * depth)
         counts.append(
             math.ceil(factor * max(2, usual * LEVELS[settings.accuracy].fineness)) if run else 1
         )
@@ -132,7 +138,10 @@ def problems(scene: Scene, settings: Settings) -> Iterator[Problem]:
     for factor in (1.0, COARSER, *FINER ** np.arange(1, refinements + 1)):
         # The check has half the slices, as it has half the terms.
         slices = plan_slices(scene, settings, factor if factor >= 1 else factor**2)
-        stack, expansion = Stack.of(scene.staircase(slices)), plan_expansion(scene, settings, factor)
+        stack, expansion = (
+            Stack.of(scene.staircase(slices)),
+            plan_expansion(scene, settings, factor),
+        )
         geometry = find_geometry(stack, expansion, symmetry=settings.symmetry)
         problem = Problem(stack, geometry, expansion)
         if factor > 1 and problem.unknowns > LEVELS[settings.accuracy].most_unknowns:
