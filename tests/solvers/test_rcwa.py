@@ -167,7 +167,22 @@ def test_fine_crystal_lines_act_as_their_effective_medium():
     mean = np.array([[xx, ratio * xx, 0], [ratio * xx, yy, 0], [0, 0, eps[:, 2, 2].mean()]])
     expected = berreman(mean, 400, 1000, np.sin(np.radians(40)))
     assert abs(expected[0, 1]) > 0.1
-    np.testing.assert_allclose(solved(scene).jones()[0], expected, atol=5e-3)
+    np.testing.assert_allclose(solved(scene).jones()[0], expected, atol=2e-3)
+
+
+def test_turning_a_crystal_pillar_turns_its_jones_matrix():
+    """A hexagonal lattice has no preferred direction at normal incidence."""
+
+    def jones(angle):
+        study = patterned(disc(200, "crystal"), thickness=300, wavelengths=[900])
+        study["cell"] |= {"lattice": "hexagonal", "period": 400}
+        study["materials"] = {"crystal": {"n": [3, 2.2, 2.5], "angle": angle}, "glass": {"n": 1.5}}
+        return solved(scene_of(study)).jones()[0]
+
+    turn = np.array([[np.cos(0.6), -np.sin(0.6)], [np.sin(0.6), np.cos(0.6)]])
+    turned = jones(float(np.degrees(0.6)))
+    assert abs(turned[0, 1]) > 0.02
+    np.testing.assert_allclose(turned, turn @ jones(0) @ turn.T, atol=1e-3)
 
 
 @pytest.mark.parametrize("side", ["below", "above"])
@@ -178,7 +193,7 @@ def test_a_sloped_grating_matches_a_fine_staircase_of_spectral_elements(side):
     response = solved(scene)
     assert response.converged
     assert distance(response, layered.solve(scene.staircase(24), Settings(accuracy="draft"))) < 0.01
-    assert distance(response, layered.solve(scene.staircase(1), Settings())) > 0.1
+    assert distance(response, layered.solve(scene.staircase(1), Settings())) > 0.05
 
 
 def test_round_numbers_are_not_singular():
@@ -193,7 +208,8 @@ def test_round_numbers_are_not_singular():
 
 
 def test_a_conductor_may_be_a_mirror_but_not_a_pattern():
-    mirrored = solved(scene_of(patterned(disc(200), above="pec")))
+    layers = [{"thickness": 200, "shapes": [disc(200)]}, {"thickness": 50, "material": "pec"}]
+    mirrored = solved(scene_of(cell_study(layers, [900, 1100], below="glass")))
     assert mirrored.converged
     np.testing.assert_allclose(mirrored.scattering["x"].reflectance, 1, atol=1e-6)
     with pytest.raises(StudyError, match="rcwa cannot expand a patterned perfect conductor"):

@@ -50,7 +50,7 @@ def _rows(problem: Problem, margin: float) -> Real:
     scene, omega = problem.scene, problem.scene.light.omega
     densest = max((omega * medium.index(omega).real).max() for medium in scene.media)
     step = 2 * np.pi / densest / ROWS_PER_WAVELENGTH
-    margin = max(margin, step)
+    margin += step  # so that the outermost rows lie beyond the margin that was asked for
     faces = np.cumsum([-margin, margin, *(layer.thickness for layer in scene.layers), margin])
     rows = []
     for low, high in pairwise(np.unique(faces)):

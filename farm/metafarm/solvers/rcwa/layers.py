@@ -54,8 +54,14 @@ def patterned_transfer(
     p = np.eye(count) - k[:count, None] * inverse_z * k[:count]
     q = in_plane - np.diag(k**2 * (np.arange(len(k)) >= count))
     product = np.vstack([p @ q[:count], q[count:]])
-    f = _tangent(product, thickness / 2, plan)
-    return Transfer(q @ f, np.hstack([f[:, :count] @ p, f[:, count:]]))
+    degree, doublings = plan
+    f = _tangent(product, thickness / 2 ** (1 + doublings), degree)
+    even, odd = q @ f, np.hstack([f[:, :count] @ p, f[:, count:]])
+    # This is the tangent's doubling rule. Applied to F alone, it would amplify rounding errors.
+    for _ in range(doublings):
+        twice = 2 * np.linalg.inv(np.eye(len(k)) - odd @ even)
+        even, odd = even @ twice, twice @ odd
+    return Transfer(even, odd)
 
 
 def uniform_transfer(eps: complex, k: Real, is_p: Flags, thickness: float) -> Transfer:
@@ -84,22 +90,18 @@ def products(plan: Plan) -> float:
     return 4 + (degree > 2) * degree / 2 + 5 * doublings
 
 
-def _tangent(matrix: Complex, half: float, plan: Plan) -> Complex:
-    """Return tan(√matrix·half)/√matrix, by a Padé approximant and the tangent's doubling rule."""
-    degree, doublings = plan
-    step, eye = half / 2**doublings, np.eye(len(matrix))
+def _tangent(matrix: Complex, step: float, degree: int) -> Complex:
+    """Return a Padé approximant to tan(√matrix·step)/√matrix."""
     powers = np.empty((max(2, degree // 2), *matrix.shape), matrix.dtype)
     np.multiply(matrix, step**2, out=powers[0])
     for at in range(1, len(powers)):
         np.matmul(powers[at - 1], powers[0], out=powers[at])
     coefficients, low = _pade(degree), len(powers) + 1
-    sums = np.tensordot(coefficients[:, 1:low], powers, 1) + eye
+    sums = np.tensordot(coefficients[:, 1:low], powers, 1)
+    sums[:, *np.diag_indices(len(matrix))] += 1
     if degree >= low:
         sums += np.tensordot(coefficients[:, low:], powers, 1) @ powers[-1]
-    f = step * np.linalg.solve(*sums)
-    for _ in range(doublings):
-        f = np.linalg.solve(eye - matrix @ f @ f, 2 * f)
-    return f
+    return step * np.linalg.solve(*sums)
 
 
 @cache

@@ -127,7 +127,33 @@ class LayerMatrices:
         else:
             nyx = self.nxy.conj().T
             xx, yy, yx = xx + self.nxx @ gap_x, yy + self.nyy @ gap_y, gap_y @ nyx + nyx @ gap_x
-        return x - xx / 2, mixing - xy / 2, mixing - yx / 2, y - yy / 2, z, tail
+        x, y = x - xx / 2, y - yy / 2
+        if tensors[:, 0, 1].any():
+            (x_on_x, x_mixed, x_on_y), (y_on_y, y_mixed, y_on_x) = (
+                self._mixing_gaps(tensors, axis) for axis in (0, 1)
+            )
+            x, y, mixing = x - x_on_x - y_on_x, y - y_on_y - x_on_y, mixing - x_mixed - y_mixed
+        return x, mixing - xy / 2, mixing - yx / 2, y, z, tail
+
+    def _mixing_gaps(self, tensors: Complex, axis: int) -> tuple[Complex, Complex, Complex]:
+        """Return what a crystal's xy entry adds to the gaps, at the walls that face along an axis.
+
+        There the continuous D is ε·(E across + ratio·E along), where the ratio is εxy/ε.
+
+        Returns:
+            The parts for the axis's own entry, for the mixed entries, and for the other axis's.
+        """
+
+        def mean(one: Complex, other: Complex) -> Complex:
+            return (one @ other + other @ one) / 2
+
+        own, mixed = tensors[:, axis, axis], tensors[:, 0, 1]
+        ratio, inverse = self._plain(mixed / own, 0), np.linalg.inv(self._plain(1 / own, 0))
+        first = self._plain(mixed, 0) - mean(ratio, inverse)
+        second = self._plain(mixed**2 / own, 0) - ratio @ inverse @ ratio
+        facing = (self.nxx, self.nyy)[axis]
+        between = mean(first, facing) + mean(second, self.nxy) / 2
+        return 2 * mean(first, self.nxy), between, mean(second, facing)
 
     def _plain(self, values: Complex, axis: int) -> Complex:
         """Return the matrix that multiplies a component of E by each medium's value.
