@@ -1,4 +1,4 @@
-"""What the titles of a user's columns and arrays mean: the one list of their spellings."""
+"""Recognises the titles of a user's columns. Materials, targets and imports share this list."""
 
 import re
 import unicodedata
@@ -11,6 +11,7 @@ from metafarm.common.units import GIGAHERTZ, KNOWN, NANOMETRES, unit_named
 
 
 def _spelled(words: str, *patterns: str) -> list[str]:
+    """Put each of the space-separated words into each pattern."""
     return [pattern.format(word) for word in words.split() for pattern in patterns]
 
 
@@ -47,7 +48,7 @@ AXES = {
     "wavenumber": {"cm-1"},
     "omega": {"rad/s", "ev", "mev", "cm-1"},
 }
-# What CST writes in brackets, as the part of a complex number and its unit.
+# For each label that CST writes in brackets: the part of a complex number it means, and its unit.
 PARTS = {
     **dict.fromkeys(("re", "real", "real part"), ("_re", None)),
     **dict.fromkeys(("im", "imag", "imaginary part"), ("_im", None)),
@@ -113,7 +114,7 @@ def meaning(title: str) -> tuple[str | None, str | None]:
 
 
 def find_column(source: object, header: Sequence[str], *names: str) -> Column | None:
-    """Find the column with one of these names. Case and spaces count only where they decide."""
+    """Find the column with one of these names. An exact spelling wins over a looser one."""
     for fold in (str, folded):
         wanted, found = {*map(fold, names)}, []
         for at, title in enumerate(header):
@@ -157,7 +158,10 @@ def axis_unit(
     """Return a spectral axis's unit, from its title (`stated`) or from the user (`given`).
 
     Args:
+        source: The file, as error messages should name it.
         kind: The key of `AXES` that the title stands for.
+        stated: The unit in the column's title, if any.
+        given: The unit that the user gave, if any.
         option: How the user gives a unit, such as `--unit`.
     """
     given = unit_named(given)

@@ -1,4 +1,4 @@
-"""The units that a user's file may state, and how they convert to ours."""
+"""The units that a user's file may state, and how they convert to metafarm's."""
 
 import unicodedata
 from typing import Any
@@ -10,6 +10,7 @@ from metafarm.common.errors import InputError
 
 NANOMETRES_TIMES_GHZ = 299_792_458.0
 NANOMETRES_TIMES_EV = 1239.841984
+# How many nanometres, gigahertz or radians each unit is.
 NANOMETRES = {"pm": 1e-3, "angstrom": 0.1, "nm": 1.0, "um": 1e3, "mm": 1e6, "cm": 1e7, "m": 1e9}
 GIGAHERTZ = {"hz": 1e-9, "khz": 1e-6, "mhz": 1e-3, "ghz": 1.0, "thz": 1e3, "phz": 1e6} | {
     "rad/s": 1e-9 / (2 * np.pi),
@@ -20,7 +21,7 @@ GIGAHERTZ = {"hz": 1e-9, "khz": 1e-6, "mhz": 1e-3, "ghz": 1.0, "thz": 1e3, "phz"
 RADIANS = {"rad": 1.0, "deg": np.pi / 180}
 RATIOS = ("1", "%", "db")
 KNOWN = {*NANOMETRES, *GIGAHERTZ, *RADIANS, *RATIOS}
-SLACK = 0.05  # by which another solver's power or amplitude may stray beyond its physical range
+SLACK = 0.05  # how far an imported power or amplitude may lie outside its physical range
 
 _PREFIXES = {"nano": "nm", "micro": "um", "milli": "mm", "centi": "cm", "": "m"}
 _SPELLINGS = {
@@ -41,7 +42,7 @@ _SPELLINGS = {
 
 
 def unit_named(text: str | None) -> str | None:
-    """Return our spelling of a unit, such as `um` for `µm`. An unknown one is only lowered."""
+    """Return our spelling of a unit, such as `um` for `µm`. An unknown unit is lower-cased."""
     spelling = unicodedata.normalize("NFKC", text or "").casefold().strip()
     return _SPELLINGS.get(spelling, spelling) or None
 

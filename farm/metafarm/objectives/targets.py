@@ -15,8 +15,8 @@ from metafarm.study.index_tables import EDGE
 from metafarm.study.outputs import POWERS
 
 _LETTERS = {power[0]: power for power in POWERS}
-# Quantities that a model's outputs hold, if at all, only under their exact names.
-_UNSUITED = re.compile(
+# These titles name a quantity that is not a plain power, so they match an output only exactly.
+_OTHER_QUANTITY = re.compile(
     r"absorbance|od|optical_density|.*phase.*|[tr]_[xy][xy].*|.*_[pm]?\d+_[pm]?\d+"
 )
 
@@ -62,7 +62,7 @@ def read_target(path: Path, study: Study, output: str) -> Real:
 
 
 def _value_column(table: Table, study: Study, output: str) -> Column | None:
-    """The column that is named for the output, or the only one beside the axis."""
+    """Return the column that is named for the output, or else the only one beside the axis."""
     if not table.header:
         return Column(1, None) if table.width == 2 else None
     if column := table.column(output):
@@ -86,11 +86,11 @@ def _value_column(table: Table, study: Study, output: str) -> Column | None:
 
 
 def _outputs_meant(study: Study, title: str) -> list[str] | None:
-    """The study's outputs that a title may stand for, or None if it names no quantity."""
+    """Return the outputs that a title may stand for, or None if it names no quantity."""
     name = "_".join(split_title(title)[0].casefold().split())
     if name in study.outputs:
         return [name]
-    if _UNSUITED.fullmatch(name):
+    if _OTHER_QUANTITY.fullmatch(name):
         return []
     words = name.split("_")
     source = {"x": "x", "y": "y", "p": "x", "s": "y", "tm": "x", "te": "y"}.get(words[-1])

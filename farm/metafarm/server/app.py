@@ -1,4 +1,4 @@
-"""Puts the routes, the explorer and the guard together, and runs them."""
+"""Builds the web application from the API's routes and the explorer's page, and serves it."""
 
 import logging
 import re
@@ -28,7 +28,8 @@ from metafarm.server.catalog import Catalog, NotFound
 from metafarm.server.guard import Guard, refusal
 
 PAGE = Path(__file__).parent / "page"
-# The page runs no inline script and reaches no other host. Plotly sets styles inline.
+# This policy lets the page run no inline script and reach no other host. It allows inline styles
+# because Plotly needs them.
 POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -41,7 +42,14 @@ log = logging.getLogger(__name__)
 def serve(
     root: Location, *, host: str = "127.0.0.1", port: int = 8000, token: str | None = None
 ) -> None:
-    """Serve everything under `root` until interrupted. Any `host` but loopback needs a token."""
+    """Serve a folder's datasets, models and campaigns, read-only, until interrupted.
+
+    Args:
+        root: The folder to serve, or s3://bucket/prefix.
+        host: The address to listen on. Any but this machine's loopback needs a token.
+        port: The port to listen on. With 0, a free one is chosen.
+        token: A secret of 16 or more characters, which every request must then carry.
+    """
     if not token and not is_loopback(host):
         raise InputError(
             f"Other machines could reach {host or 'that address'}, so it needs a token. Set "
@@ -61,13 +69,14 @@ def serve(
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://{f'[{host}]' if ipv6 else host}:{listener.getsockname()[1]}"
     log.info("Explorer: %s/%s  API: %s/docs", url, "?token=TOKEN" if token else "", url)
-    # No access log: a URL may hold the token.
+    # Requests are not logged, because a URL may hold the token.
     config = uvicorn.Config(
         app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=3
     )
     server = uvicorn.Server(config)
     with listener:
-        running = in_background(lambda: server.run([listener]))  # a notebook's thread has a loop
+        # The server gets its own thread, since a notebook's thread already runs an event loop.
+        running = in_background(lambda: server.run([listener]))
         with suppress(KeyboardInterrupt):
             running.result()
         server.should_exit = True
@@ -75,7 +84,13 @@ def serve(
 
 
 def create_app(root: Location, token: str | None = None) -> FastAPI:
-    """The ASGI application. Without a token, it answers only requests addressed to loopback."""
+    """Build the ASGI application that `serve` runs.
+
+    Args:
+        root: The folder to serve, or s3://bucket/prefix.
+        token: A secret that every request must carry. Without one, only requests that are
+            addressed to this machine's loopback are answered.
+    """
     if token and not re.fullmatch(r"[\w.~-]{16,}", token, re.ASCII):
         raise InputError("A token must be 16 or more letters, digits, or any of _ . ~ -")
     app = FastAPIOffline(
@@ -84,14 +99,14 @@ def create_app(root: Location, token: str | None = None) -> FastAPI:
         version=version("metafarm"),
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
-        lifespan=_few_threads,
+        lifespan=_limit_threads,
     )
     app.state.catalog = Catalog(root)
     app.add_middleware(Guard, token=token)
     for module in (datasets, models, campaigns):
         app.include_router(module.router)
     for kind in (MetafarmError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _error_response)
 
     @app.get("/", include_in_schema=False)
     def explorer() -> Response:
@@ -107,12 +122,13 @@ def create_app(root: Location, token: str | None = None) -> FastAPI:
 
 
 @asynccontextmanager
-async def _few_threads(_app: FastAPI) -> AsyncIterator[None]:
+async def _limit_threads(_app: FastAPI) -> AsyncIterator[None]:
     anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
     yield
 
 
-async def _explain(_request: Request, error: Exception) -> Response:
+async def _error_response(_request: Request, error: Exception) -> Response:
+    """Turn any expected error into the API's one form of refusal, with a fitting status."""
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail, dict(error.headers or {}))
     if isinstance(error, RequestValidationError):

@@ -9,21 +9,21 @@ from metafarm.dataset.schema import METADATA
 from metafarm.formats.campaign import Record
 from metafarm.formats.model import MODEL
 from metafarm.run.summary import SILENT_SECONDS
-from metafarm.server.catalog import Confined, blamed_on
-from metafarm.server.datasets import Root
+from metafarm.server.catalog import ConfinedFolder, reporting_damage
+from metafarm.server.datasets import ServedCatalog
 from metafarm.server.describe import describe_run
-from metafarm.server.formats import json_response
-from metafarm.server.shards import View
+from metafarm.server.encoding import json_response
+from metafarm.server.shards import DatasetView
 
 router = APIRouter(prefix="/api/campaigns", tags=["campaigns"])
-PICKS = ("points", "drafts", "ahead")
+POINT_LISTS = ("points", "drafts", "ahead")  # a round's picked points, which the API leaves out
 
 
 @router.get("")
-def list_campaigns(catalog: Root) -> dict[str, Any]:
-    """Every campaign. Its `state` is starting, simulating, training, interrupted or idle."""
+def list_campaigns(catalog: ServedCatalog) -> dict[str, Any]:
+    """List the campaigns. Each `state` is starting, simulating, training, interrupted or idle."""
 
-    def summary(folder: Confined) -> dict[str, Any]:
+    def summary(folder: ConfinedFolder) -> dict[str, Any]:
         about = _describe(folder)
         return {key: about[key] for key in ("study", "state")} | {"rounds": len(about["rounds"])}
 
@@ -31,18 +31,18 @@ def list_campaigns(catalog: Root) -> dict[str, Any]:
 
 
 @router.get("/{name:path}")
-def campaign(catalog: Root, name: str) -> Response:
-    """The finished rounds with their errors, and the progress of the one that is running."""
+def campaign(catalog: ServedCatalog, name: str) -> Response:
+    """Describe a campaign: its finished rounds with their errors, and the running round."""
     folder = catalog.find("campaign", name)
-    with blamed_on(folder):
+    with reporting_damage(folder):
         return json_response(_describe(folder))
 
 
-def _describe(folder: Confined) -> dict[str, Any]:
+def _describe(folder: ConfinedFolder) -> dict[str, Any]:
     record = Record.load(folder)
     finished = record.finished
     parts = [part for part in ("dataset", "draft", "test") if (folder / part).has(METADATA)]
-    views = {part: View(folder / part) for part in parts}
+    views = {part: DatasetView(folder / part) for part in parts}
     runs = {part: describe_run(folder / part) for part in parts}
     datasets = {
         part: {"name": str(view.folder), "num_rows": view.rows, "progress": runs[part]}
@@ -65,12 +65,15 @@ def _describe(folder: Confined) -> dict[str, Any]:
         "state": state,
         "datasets": datasets,
         "model": str(folder / "model") if (folder / "model").has(MODEL) else None,
-        "rounds": [{k: v for k, v in entry.items() if k not in PICKS} for entry in finished],
+        "rounds": [{k: v for k, v in entry.items() if k not in POINT_LISTS} for entry in finished],
     }
 
 
-def _recently_written(folder: Confined) -> bool:
-    """Training saves a checkpoint every few seconds. Trying the lock could disturb the campaign."""
+def _recently_written(folder: ConfinedFolder) -> bool:
+    """Tell whether a campaign is alive from its files' times, since training saves checkpoints.
+
+    Its lock would say for certain, but trying that lock could disturb the campaign.
+    """
     places = (folder, folder / "dataset", folder / "model")
     times = [entry.mtime_ns or 0 for place in places for entry in place.entries()]
     return max(times) / 1e9 > time.time() - SILENT_SECONDS

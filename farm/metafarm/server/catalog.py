@@ -1,4 +1,4 @@
-"""Finds what lies under the root, and lets no name or link lead out of it."""
+"""Finds the datasets, models and campaigns in the served folder, and nothing outside it."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -16,25 +16,26 @@ from metafarm.dataset.schema import METADATA
 from metafarm.formats.campaign import RECORD
 from metafarm.formats.model import MODEL
 
+# The file by which each kind of folder is recognised.
 MARKERS = {"dataset": METADATA, "model": MODEL, "campaign": RECORD}
-MAX_DEPTH = 8
+MAX_DEPTH = 8  # levels of folders below the root that are served
 
 
 class NotFound(MetafarmError):
-    pass
+    """A request names something that is not served."""
 
 
 @dataclass(frozen=True)
-class Confined(Folder):
-    """A folder whose every file must lie under `root`. Messages do not show where that is."""
+class ConfinedFolder(Folder):
+    """A folder that refuses any file outside `root`. Its name in messages is relative to `root`."""
 
     root: str
 
     def __str__(self) -> str:
         return self.uri.removeprefix(self.root).lstrip("/") or self.root.rpartition("/")[2]
 
-    def __truediv__(self, name: str) -> Confined:
-        return Confined(f"{self.uri}/{name}", self.root)
+    def __truediv__(self, name: str) -> ConfinedFolder:
+        return ConfinedFolder(f"{self.uri}/{name}", self.root)
 
     def path(self, name: str = "") -> str:
         path = super().path(name)
@@ -46,7 +47,7 @@ class Confined(Folder):
         raise DatasetError(f"{self / name} is a link that leads out of the served folder.")
 
     def entries(self) -> list[fs.FileInfo]:
-        """One file whose name is not UTF-8 must not hide the others."""
+        """List the folder. A file whose name is not UTF-8 is skipped, and the others are kept."""
         with self._explained("list", ""):
             selector, named = fs.FileSelector(self.path(), allow_not_found=True), {}
             for entry in self.filesystem.get_file_info(selector):
@@ -65,39 +66,40 @@ class Confined(Folder):
 
 
 class Catalog:
-    """Each thing is named by its folder's path under the root. Nothing is kept between calls."""
+    """The served folders, each named by its path under the root. Every call looks afresh."""
 
     def __init__(self, root: Location) -> None:
         uri = Folder.at(root).uri
-        self.root = Confined(uri, uri)
+        self.root = ConfinedFolder(uri, uri)
         if self.root.is_local and not Path(uri).is_dir():
             raise DatasetError(f"There is no folder {uri}. Name the one that holds your datasets.")
-        self.root.names()  # a bucket that cannot be read is refused now
+        self.root.names()  # This refuses a bucket that cannot be read, before serving begins.
 
-    def find(self, kind: str, name: str) -> Confined:
+    def find(self, kind: str, name: str) -> ConfinedFolder:
+        """Return the folder of the dataset, model or campaign with this name."""
         parts = name.removesuffix("/").split("/")
         places = [self.root] if parts == [str(self.root)] else []
         if len(parts) <= MAX_DEPTH and all(map(_is_listed, parts)):
             places.append(self.root / "/".join(parts))
         for place in places:
-            # On disk, a bad name or link is as good as absent. A bucket's own error must be seen.
+            # On disk, an unusable name or link counts as absent. A bucket's errors are reported.
             with suppress(DatasetError) if place.is_local else nullcontext():
                 if place.has(MARKERS[kind]):
                     return place
         raise NotFound(f"There is no {kind} named {name!r:.200}. /api/{kind}s lists them.")
 
-    def describe(self, kind: str, one: Callable[[Confined], dict[str, Any]]) -> list[Any]:
-        """Everything of a kind. One that is damaged is listed with its `error`."""
+    def describe(self, kind: str, one: Callable[[ConfinedFolder], dict[str, Any]]) -> list[Any]:
+        """Describe each folder of a kind with `one`. A damaged one gets an `error` instead."""
         found = []
         for folder in sorted(self._walk(MARKERS[kind]), key=str):
             try:
-                with blamed_on(folder):
+                with reporting_damage(folder):
                     found.append({"name": str(folder)} | one(folder))
             except MetafarmError as error:
                 found.append({"name": str(folder), "error": str(error)})
         return found
 
-    def _walk(self, marker: str) -> Iterator[Confined]:
+    def _walk(self, marker: str) -> Iterator[ConfinedFolder]:
         queue = deque([(self.root, 0)])
         while queue:
             folder, depth = queue.popleft()
@@ -111,14 +113,14 @@ class Catalog:
                 continue
             for name, kind in entries.items():
                 inner = folder / name
-                # What a link points to is either listed in its own place, or not to be served.
+                # Links are not followed: a target inside the root is found anyway.
                 if kind == fs.FileType.Directory and _is_listed(name) and not _is_link(inner):
                     queue.append((inner, depth + 1))
 
 
 @contextmanager
-def blamed_on(folder: Folder) -> Iterator[None]:
-    """Metadata that is valid JSON can still be wrong in any way."""
+def reporting_damage(folder: Folder) -> Iterator[None]:
+    """Report an error that malformed metadata causes in the block as damage to `folder`."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError) as error:

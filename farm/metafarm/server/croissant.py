@@ -4,8 +4,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from metafarm.server.formats import is_list
-from metafarm.server.shards import View
+from metafarm.server.encoding import is_list
+from metafarm.server.shards import DatasetView
 
 PARQUET = "application/x-parquet"
 _TERMS = """citeAs column extract field fileProperty fileObject fileSet format includes
@@ -25,8 +25,11 @@ CONTEXT = {
 } | {term: f"cr:{term}" for term in _TERMS.split()}
 
 
-def croissant(view: View, url: str, content_url: str) -> dict[str, Any]:
-    """`content_url` gives this snapshot as one Parquet file: mlcroissant cannot join several."""
+def croissant(view: DatasetView, url: str, content_url: str) -> dict[str, Any]:
+    """Describe a dataset whose page is at `url`.
+
+    `content_url` gives this snapshot as one Parquet file, since mlcroissant cannot join several.
+    """
     study = view.study
     file = {"@type": "cr:FileObject", "@id": "parquet", "name": "parquet"}
     rows = {"@type": "cr:RecordSet", "@id": "rows", "name": "rows", "key": {"@id": "rows/id"}}
@@ -41,7 +44,7 @@ def croissant(view: View, url: str, content_url: str) -> dict[str, Any]:
         "identifier": view.snapshot,
         "version": f"1.{len(view.shards)}.0",  # each shard adds rows, and changes none
         "isLiveDataset": True,  # it may grow, and its file is made on request, with no hash
-        "keywords": ["metasurface", "FDTD", study.name],
+        "keywords": ["metasurface", "electromagnetic simulation", study.name],
         "distribution": [file | {"contentUrl": content_url, "encodingFormat": PARQUET}],
         "recordSet": [rows | {"field": [_field(field) for field in view.schema]}],
     }

@@ -1,4 +1,4 @@
-"""What the API says of a study, of one structure, and of a run's progress."""
+"""Describes a study, one structure and a run's progress, as the API returns them."""
 
 from dataclasses import asdict
 from typing import Any
@@ -12,13 +12,13 @@ from metafarm.scene import Layer
 from metafarm.study import Study
 from metafarm.study.outputs import POWERS
 
-SLICES = 12  # in which a layer with sloped walls is drawn
+SLICES = 12  # vertical-walled slices in which a layer with sloped walls is drawn
 POWER = "fraction of the incident power"
-DETAIL = 2e-4  # of the period: finer than a pixel in a picture of the cell
+OUTLINE_TOLERANCE = 2e-4  # as a share of the period; less than a pixel in the cell's picture
 
 
 def describe_study(study: Study, metadata: dict[str, Any]) -> dict[str, Any]:
-    """The part that a dataset and a model have in common."""
+    """Describe a study. This is the part that a dataset's and a model's descriptions share."""
     values, name, unit = study.axis
     units = {"cpu_seconds": "s", "length": study.spec.unit, "angle": "degree"}
     units |= {
@@ -46,7 +46,7 @@ def describe_structure(study: Study, point: Real) -> dict[str, Any]:
     scene = study.scene(point)
 
     def rings(outline: shapely.Geometry) -> list[Any]:
-        parts = shapely.get_parts(outline.simplify(DETAIL * max(scene.period)))
+        parts = shapely.get_parts(outline.simplify(OUTLINE_TOLERANCE * max(scene.period)))
         return [shapely.get_coordinates(ring).tolist() for ring in shapely.get_rings(parts)]
 
     def described(layer: Layer) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Sends a dataset's files, on disk or in a bucket, whole or by the range."""
+"""Sends a dataset's files from disk or from a bucket, either whole or as a range of bytes."""
 
 import re
 
@@ -8,14 +8,14 @@ from fastapi.responses import StreamingResponse
 from metafarm.dataset.reader import SHARD
 from metafarm.dataset.schema import FAILURES, METADATA, PROGRESS
 from metafarm.server.catalog import NotFound
-from metafarm.server.formats import MEDIA_TYPES
-from metafarm.server.shards import View, read_chunks
+from metafarm.server.encoding import MEDIA_TYPES
+from metafarm.server.shards import DatasetView, read_chunks
 
 SIDE_FILES = {METADATA: "application/json", PROGRESS: "application/json", FAILURES: "text/plain"}
 _RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})|bytes=-(\d{1,18})")
 
 
-def download(view: View, name: str, request: Request) -> Response:
+def download(view: DatasetView, name: str, request: Request) -> Response:
     if not ((name in SIDE_FILES or SHARD.fullmatch(name)) and view.folder.has(name)):
         raise NotFound(f"{view.folder} has no file {name!r:.200}. Its /files lists them.")
     if name in SIDE_FILES:
@@ -46,7 +46,10 @@ def download(view: View, name: str, request: Request) -> Response:
 
 
 def _range(header: str, size: int) -> tuple[int, int] | None:
-    """HTTP lets a server answer any other form, such as several ranges, with the whole file."""
+    """Return the start and stop of a Range header's one range, or None for any other header.
+
+    HTTP lets a server answer those others, such as several ranges, with the whole file.
+    """
     if not (match := _RANGE.fullmatch(header)):
         return None
     first, last, suffix = match.groups()

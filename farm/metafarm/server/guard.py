@@ -1,4 +1,4 @@
-"""What every request passes first: the Host check or the token, and the limits on size."""
+"""Checks every request before it is routed: its token or its Host header, and its size."""
 
 import secrets
 from urllib.parse import urlsplit
@@ -19,6 +19,8 @@ def refusal(status: int, message: str, headers: dict[str, str] | None = None) ->
 
 
 class Guard:
+    """ASGI middleware that refuses what is not allowed, and adds safety headers to answers."""
+
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self.app, self.token = app, token
 
@@ -35,11 +37,12 @@ class Guard:
         await (answer or self.app)(scope, receive, send_with_headers)
 
     def _admit(self, request: Request) -> Response | None:
+        """Return None if the request may go on, or else the answer to send in its place."""
         if not self.token:
-            # Another site's page can reach loopback by pointing its own name at this machine.
+            # This stops DNS rebinding, where another site points its own name at this machine.
             if is_loopback(_host(request)):
                 return None
-            return refusal(400, "The Host header must name loopback. Any other needs a token.")
+            return refusal(400, "The Host header must name loopback. Any other host needs a token.")
         # Cookies are shared by all ports of a host, and each server has its own token.
         cookie = f"metafarm-{(request.scope.get('server') or ('', 0))[1]}"
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
@@ -56,7 +59,7 @@ class Guard:
                 {"WWW-Authenticate": "Bearer"},
             )
         if request.scope["path"] == "/" and "token" in request.query_params:
-            page = RedirectResponse("./", 303)  # which takes the token out of the address bar
+            page = RedirectResponse("./", 303)  # This takes the token out of the address bar.
             page.set_cookie(cookie, self.token, httponly=True, samesite="lax")
             return page
         return None

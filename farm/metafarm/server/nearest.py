@@ -1,4 +1,4 @@
-"""The rows nearest to a target spectrum, or to target phases at one wavelength."""
+"""Finds the rows nearest to a target spectrum, or to target phases at one wavelength."""
 
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -13,26 +13,26 @@ from metafarm.objectives.functions import figure
 from metafarm.objectives.grammar import parse_columns, parse_expression, parse_where
 from metafarm.objectives.spectra import samples_in, spectrum_named
 from metafarm.objectives.terms import Term, both, elementwise
-from metafarm.server.formats import json_rows, records, require_rows
+from metafarm.server.encoding import json_rows, records, require_rows
 from metafarm.server.query import Query
-from metafarm.server.shards import View
+from metafarm.server.shards import DatasetView
 from metafarm.study.spec import MAX_WAVELENGTHS
 
 
-class Search(Spec):
+class NearestRequest(Spec):
     """Give `target`, or `phases` and `wavelength`. A study given in GHz is searched in GHz."""
 
     target: list[float] | None = Field(None, min_length=1, max_length=MAX_WAVELENGTHS)
     column: str | None = Field(None, description="Default: the study's main spectrum.")
     wavelengths: list[PositiveFloat] | None = Field(
-        None, description="Of `target`, which then counts only over their span. Default: all."
+        None, description="The wavelengths of `target`. Default: the study's own."
     )
     phases: dict[str, float] | None = Field(
         None, min_length=1, description="In radians.", examples=[{"t_xx": 1.57, "t_yy": -1.57}]
     )
     wavelength: PositiveFloat | None = None
     metric: Literal["phase", "complex"] = Field(
-        "phase", description="`complex` is |t − exp(iφ)|, so that it also asks for full amplitude."
+        "phase", description="`complex` measures |t − exp(iφ)|, which also asks for full amplitude."
     )
     k: int = Field(10, ge=1, le=1000)
     where: str | None = Field(None, max_length=8192)
@@ -48,7 +48,7 @@ class Search(Spec):
         return self
 
 
-def nearest(view: View, search: Search) -> dict[str, Any]:
+def nearest(view: DatasetView, search: NearestRequest) -> dict[str, Any]:
     distance = _to_phases(view, search) if search.phases else _to_spectrum(view, search)
     where = parse_where(view.vocabulary, search.where)
     if not search.include_unconverged:
@@ -70,7 +70,7 @@ def nearest(view: View, search: Search) -> dict[str, Any]:
     }
 
 
-def _to_spectrum(view: View, search: Search) -> Term:
+def _to_spectrum(view: DatasetView, search: NearestRequest) -> Term:
     """Return the root mean square difference, over the stored samples that the target spans."""
     study, axis = view.study, view.study.axis[0]
     spectrum = view.vocabulary.term(spectrum_named(study, search.column))
@@ -86,7 +86,7 @@ def _to_spectrum(view: View, search: Search) -> Term:
     return figure(spectrum, lambda values: _rms(values[:, inside].T - wanted[:, None]), "")
 
 
-def _to_phases(view: View, search: Search) -> Term:
+def _to_phases(view: DatasetView, search: NearestRequest) -> Term:
     """Return the root mean square, over the named amplitudes, of the error in radians or in t."""
     assert search.phases and search.wavelength
     view.study.sample_at(search.wavelength)

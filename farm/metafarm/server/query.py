@@ -11,14 +11,18 @@ from metafarm.common.arrays import Integers
 from metafarm.common.errors import InputError
 from metafarm.objectives.terms import Term
 from metafarm.server.expressions import ARROW_TYPES, evaluate, matches
-from metafarm.server.shards import BATCH_VALUES, View, row_values
+from metafarm.server.shards import BATCH_VALUES, DatasetView, row_values
 
-MAX_SORTED = 1_000_000  # offset + length, when rows are ordered
+MAX_SORTED = 1_000_000  # the largest offset + length that a sorted query may have
 Picks = Iterator[tuple[int, Integers]]  # a shard's number, and ascending rows within it
 
 
 class Query:
-    def __init__(self, view: View, columns: dict[str, Term], where: Term | None = None) -> None:
+    """Some columns or figures of the rows of a dataset that pass the filter `where`."""
+
+    def __init__(
+        self, view: DatasetView, columns: dict[str, Term], where: Term | None = None
+    ) -> None:
         self.view, self.columns, self.where = view, columns, where
         self._stored = [term.stored for term in columns.values() if term.stored]
         self.schema = pa.schema(
@@ -38,7 +42,7 @@ class Query:
         return sum(self._counts)
 
     def window(self, offset: int, length: int, step: float = 1) -> Picks:
-        """`length` of the matching rows, from `offset` on, `step` apart."""
+        """Pick `length` of the matching rows, starting at `offset` and `step` rows apart."""
         first = -offset
         for at, count in enumerate(self._counts):
             low, high = (
@@ -50,7 +54,11 @@ class Query:
             first += count
 
     def ordered(self, keys: Sequence[tuple[Term, bool]], offset: int, length: int) -> pa.Table:
-        """The `row` index and the keys of a page in that order. Ties keep the dataset's order."""
+        """Sort the matching rows by `keys`, and return one page of them.
+
+        The table has each row's index in the dataset as `row`, and its keys as `0`, `1` and so on.
+        Ties keep the dataset's order.
+        """
         if (keep := min(offset + length, self.total)) > MAX_SORTED:
             raise InputError(
                 f"orderby reaches the first {MAX_SORTED:,} rows. Reverse it, or narrow `where`."
@@ -63,7 +71,7 @@ class Query:
 
         def best() -> pa.Table:
             table = pa.concat_tables(parts)
-            if len(table) > 8 * keep and not any(_has_gaps(key) for key in table.columns):
+            if len(table) > 8 * keep and not any(_has_nulls(key) for key in table.columns):
                 return table.take(pc.select_k_unstable(table, keep, order))
             return table.take(pc.sort_indices(table, order)[:keep])
 
@@ -76,7 +84,7 @@ class Query:
         return best().slice(offset) if parts else pa.table({"0": [], "row": np.empty(0, int)})
 
     def read(self, picks: Picks) -> Iterator[tuple[Integers, pa.RecordBatch]]:
-        """The picked rows a few megabytes at a time, with their indices in the dataset."""
+        """Yield the picked rows a few megabytes at a time, with their indices in the dataset."""
         for at, rows in picks:
             shard, first = self.view.shards[at], 0
             computed = {
@@ -94,7 +102,7 @@ class Query:
                 first += len(batch)
 
     def take(self, rows: Integers) -> pa.Table:
-        """The rows at these indices of the dataset, in the order given."""
+        """Return the rows at these indices of the dataset, in the order given."""
         ascending, starts = np.sort(rows), self.view.starts
         parts = enumerate(np.split(ascending, ascending.searchsorted(starts[1:-1])))
         picks = ((at, part - starts[at]) for at, part in parts if len(part))
@@ -108,6 +116,6 @@ class Query:
         return np.flatnonzero(matches(self.where, shard))
 
 
-def _has_gaps(key: pa.ChunkedArray) -> bool:
-    """Only a full sort puts missing values in a fixed place."""
+def _has_nulls(key: pa.ChunkedArray) -> bool:
+    """Tell whether a key has missing values, which only a full sort puts in a fixed place."""
     return pc.any(pc.is_null(key, nan_is_null=True)).as_py()

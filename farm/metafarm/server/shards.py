@@ -1,4 +1,4 @@
-"""A dataset as one request sees it. Shards never change, so what is learnt of them is kept."""
+"""A dataset as one request sees it. Shards never change, so what is read from them is cached."""
 
 import hashlib
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,18 +20,19 @@ from metafarm.dataset import Dataset
 from metafarm.dataset.reader import SHARD, corrupt, require_own_rows, shards_at, snapshots
 from metafarm.dataset.schema import METADATA, Header
 from metafarm.objectives.vocabulary import Vocabulary
-from metafarm.server.catalog import Confined, blamed_on
+from metafarm.server.catalog import ConfinedFolder, reporting_damage
 
-BATCH_VALUES, CHUNK_BYTES = 1 << 20, 1 << 20
-CACHE_BYTES, ENTRY_BYTES = 48 << 20, 1024
-T = TypeVar("T")
+BATCH_VALUES = 1 << 20  # decoded at once
+CHUNK_BYTES = 1 << 20  # read at once for a download
+CACHE_BYTES = 48 << 20  # of each of the two caches
+ENTRY_BYTES = 1024  # what an entry's key is taken to cost
 
 
 def _size(value: Any) -> int:
     return ENTRY_BYTES + getattr(value, "nbytes", sys.getsizeof(value))
 
 
-# Kept apart, so that a scan of many columns cannot push out a hash that took long to compute.
+# Hashes and row counts have their own cache, so that a scan of many columns cannot push them out.
 _facts: LRUCache[Hashable, Any] = LRUCache(CACHE_BYTES, _size)
 _arrays: LRUCache[Hashable, Any] = LRUCache(CACHE_BYTES, _size)
 _lock = threading.Lock()
@@ -39,7 +40,7 @@ _lock = threading.Lock()
 
 @dataclass(frozen=True)
 class ServedShard:
-    """`size` and `modified` are part of its identity: a file that was damaged is read anew."""
+    """One Parquet file. Its size and time are in its cache keys, so a changed file is read anew."""
 
     folder: Folder
     name: str
@@ -58,7 +59,7 @@ class ServedShard:
         return self._remembered(_facts, "rows", count)
 
     def sha256(self) -> str:
-        """The hash of its content, which must agree with its name."""
+        """Return the hash of the file's content. It must agree with the one in the file's name."""
 
         def compute() -> str:
             content = hashlib.sha256()
@@ -71,11 +72,12 @@ class ServedShard:
             raise corrupt(self.folder / self.name)
         return found
 
-    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def remember[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return this shard's cached value for `key`, and compute it first if there is none."""
         return self._remembered(_arrays, key, compute)
 
     def batches(self, columns: Sequence[str], stop: int | None = None) -> Iterator[pa.RecordBatch]:
-        """A few megabytes at a time, each page checked against its checksum."""
+        """Yield the rows before `stop`, a few megabytes at a time, and verify their checksums."""
         size = max(1, BATCH_VALUES // row_values(self.schema, columns))
         wanted = pa.schema(self.schema.field(name) for name in columns)
         left = self.rows if stop is None else stop
@@ -85,7 +87,7 @@ class ServedShard:
                 if (left := left - len(batch)) <= 0:
                     break
 
-    def _remembered(self, cache: LRUCache, key: Hashable, compute: Callable[[], T]) -> T:
+    def _remembered[T](self, cache: LRUCache, key: Hashable, compute: Callable[[], T]) -> T:
         key = (self.folder.uri, self.name, self.size, self.modified, key)
         with _lock:
             value: Any = cache.get(key)
@@ -105,12 +107,12 @@ class ServedShard:
                 raise corrupt(self.folder / self.name, str(error).strip().rstrip(".")) from None
 
 
-class View:
-    """The shards that exist now, or those of an earlier `snapshot`."""
+class DatasetView:
+    """A dataset's study and its shards: those that exist now, or those of a given `snapshot`."""
 
-    def __init__(self, folder: Confined, snapshot: str | None = None) -> None:
+    def __init__(self, folder: ConfinedFolder, snapshot: str | None = None) -> None:
         self.folder, self._pinned, stored = folder, snapshot, folder.entry(METADATA)
-        with blamed_on(folder):
+        with reporting_damage(folder):
             dataset, self.schema = _described(folder, stored.size, stored.mtime_ns)
         self.metadata, self.header, self.study = dataset.metadata, dataset.header, dataset.study
         self.vocabulary = Vocabulary(self.study, self.schema)
@@ -151,7 +153,7 @@ def _described(folder: Folder, _size: int, _modified: int) -> tuple[Dataset, pa.
 
 
 def row_values(schema: pa.Schema, columns: Sequence[str]) -> int:
-    """How many values these columns hold in one row."""
+    """Count the values that these columns hold in one row."""
     return max(1, sum(getattr(schema.field(name).type, "list_size", 1) for name in columns))
 
 

@@ -1,4 +1,4 @@
-"""Each column's statistics, in the shape that the Hugging Face dataset viewer gives them."""
+"""Computes each column's statistics, in the form that the Hugging Face dataset viewer uses."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,14 +11,14 @@ import pyarrow as pa
 from metafarm.common.arrays import Real
 from metafarm.dataset.schema import matrix
 from metafarm.server.expressions import ShardRows
-from metafarm.server.shards import ServedShard, View
+from metafarm.server.shards import DatasetView, ServedShard
 
 BINS = 10  # of the histogram that is returned
 FINE_BINS = 4096  # of the histogram that locates the median
 LABELS = ("status", "solver")  # text columns whose values are counted; the others hold ids
 
 
-def statistics(view: View) -> dict[str, Any]:
+def statistics(view: DatasetView) -> dict[str, Any]:
     """Summarise every column, reading one shard at a time."""
     found = []
     for name in view.schema.names if view.rows else ():
@@ -39,7 +39,7 @@ def statistics(view: View) -> dict[str, Any]:
     }
 
 
-def _of_text(view: View, name: str) -> dict[str, Any]:
+def _of_text(view: DatasetView, name: str) -> dict[str, Any]:
     missing, counts = 0, Counter[str]()
     for values in (ShardRows(shard).column(name) for shard in view.shards):
         missing += values.null_count
@@ -49,7 +49,7 @@ def _of_text(view: View, name: str) -> dict[str, Any]:
     return {"nan_count": missing} | labels
 
 
-def _of_numbers(view: View, name: str, *, scalar: bool) -> dict[str, Any]:
+def _of_numbers(view: DatasetView, name: str, *, scalar: bool) -> dict[str, Any]:
     """Summarise a column of numbers or of lists. Missing values are counted, and then left out.
 
     A list column gets each statistic for each of its positions, so its mean is the mean spectrum.
@@ -93,16 +93,18 @@ def _merged(one: Real, other: Real) -> Real:
     return np.array([count, low, high, one[3] + shift * other[0] / count, squares])
 
 
-def _values(view: View, name: str) -> Iterator[Real]:
+def _values(view: DatasetView, name: str) -> Iterator[Real]:
     return (ShardRows(shard).column(name) for shard in view.shards)
 
 
-def _histogram(view: View, name: str, bins: int, low: float, high: float) -> tuple[Real, Real]:
+def _histogram(
+    view: DatasetView, name: str, bins: int, low: float, high: float
+) -> tuple[Real, Real]:
     edges = np.linspace(low, high, bins + 1)
     return np.sum([np.histogram(v, edges)[0] for v in _values(view, name)], axis=0), edges
 
 
-def _median(view: View, name: str, low: float, high: float) -> float:
+def _median(view: DatasetView, name: str, low: float, high: float) -> float:
     """Return the exact median, while holding only the values in a fine histogram's middle bins."""
     hist, edges = _histogram(view, name, FINE_BINS, low, high)
     ends = np.cumsum(hist)

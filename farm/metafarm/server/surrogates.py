@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder
 from metafarm.formats.model import MODEL
-from metafarm.server.catalog import blamed_on
+from metafarm.server.catalog import reporting_damage
 
 if TYPE_CHECKING:
     from metafarm_training.models.surrogate import Surrogate
@@ -25,5 +25,5 @@ def _load(folder: Folder, _metadata: bytes) -> Surrogate:
     # The import takes seconds, so it waits for the first prediction.
     from metafarm_training.models.loading import load_surrogate
 
-    with blamed_on(folder):
+    with reporting_damage(folder):
         return load_surrogate(folder)

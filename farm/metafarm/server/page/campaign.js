@@ -1,4 +1,4 @@
-// A campaign: where it is now, and how its error has fallen round by round.
+// A campaign's page: its present state, and how its error has fallen round by round.
 
 import { COLOURS, axis, draw } from "./charts.js";
 import {
@@ -68,7 +68,7 @@ export async function showCampaign(page, name) {
         ["study", about.study],
         ["strategy", about.strategy],
         ["rounds finished", rounds.length],
-        ["solver time", `${format(rounds.at(-1)?.solver_cpu_seconds ?? 0)} CPU s`],
+        ["solver time for training rows", `${format(rounds.at(-1)?.solver_cpu_seconds ?? 0)} CPU s`],
       ]),
     );
     status.replaceChildren(
@@ -79,7 +79,7 @@ export async function showCampaign(page, name) {
       const test = round.test[output.value];
       return [at + 1, round.rows, round.failed, test?.mse, test && `${Math.round(100 * test.coverage)}%`];
     };
-    const titles = ["round", "rows", "failed", "test MSE", "in 90% interval"];
+    const titles = ["round", "rows", "failed", "test error (MSE)", "true values within the 90% interval"];
     history.replaceChildren(rounds.length ? table(titles, rounds.map(line)) : note("No round has finished yet."));
     await learningCurve(chart, rounds, output.value);
   });

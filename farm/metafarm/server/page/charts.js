@@ -1,13 +1,13 @@
 // The look that all charts share.
 
 export const COLOURS = ["#2a6fbb", "#e07b1a", "#2e9a6b", "#b04a8f", "#7a62c9", "#8a6d3b"];
-// Twilight-like: its two ends meet, as −180° and 180° do.
+// The colour scale for phases. Its two ends have the same colour, since −180° is 180°.
 export const CYCLIC = ["#e2d9e2", "#6a8fc2", "#4b2a7b", "#8c2d50", "#c98a6b", "#e2d9e2"].map((colour, at) => [
   at / 5,
   colour,
 ]);
 
-// Plotly reads a few HTML tags in its labels.
+// Escapes a label, because Plotly would interpret some HTML tags in it.
 export const plain = (text) => text.replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`);
 
 export const axis = (text, more = {}) => ({

@@ -1,4 +1,4 @@
-// A dataset: filter it, look at a row, search it, and download a selection.
+// A dataset's page, on which a user filters, inspects, searches and downloads its rows.
 
 import { api, card, div, facts, format, h, heading, labelled, latest, link, note, poll, url } from "./dom.js";
 import { responsePanels } from "./response.js";

@@ -1,4 +1,4 @@
-// Elements and requests. Text only ever enters the page as text nodes, never as markup.
+// Helpers that build elements and call the API. Text enters the page only as text, never as markup.
 
 export function h(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);

@@ -1,4 +1,4 @@
-// The list of what is served, and the view that the address names.
+// Lists the served datasets, models and campaigns, and opens the one that the address names.
 
 import { showCampaign } from "./campaign.js";
 import { showDataset } from "./dataset.js";
@@ -12,7 +12,7 @@ let served = [];
 
 const state = () => new URLSearchParams(location.hash.slice(1));
 
-// What the address names, or else the first thing that can be read.
+// Returns the item that the address names, or else the first one that can be read.
 function current() {
   const kind = KINDS.find((candidate) => state().has(candidate));
   return kind ? { kind, name: state().get(kind) } : served.find((item) => !item.error);

@@ -1,4 +1,4 @@
-// A model: sliders for its parameters, and its prediction as they move.
+// A model's page: sliders for its parameters, and its prediction as they move.
 
 import { api, card, div, facts, format, h, heading, labelled, latest, note, select, url } from "./dom.js";
 import { responsePanels } from "./response.js";
@@ -48,7 +48,7 @@ export async function showModel(page, name) {
     const answer = await api(url("model", name, "predict"), { points: [point], structure: true });
     drawStructure(structure, answer.structure);
     await response.show(answer.rows[0].row);
-    caption.textContent = `Lengths are in ${about.unit}. The shaded bands are the model's 90% intervals. Click a legend to show more curves.`;
+    caption.textContent = `Lengths are in ${about.unit}. The shaded bands are the model's 90% intervals. Click a name in a legend to show more curves.`;
   });
   const controls = Object.entries(study.parameters).flatMap(([parameter, spec]) =>
     control(parameter, spec, about.bounds[parameter], point, predict),
@@ -56,8 +56,8 @@ export async function showModel(page, name) {
   const summary = facts([
     ["study", study.name],
     ["training rows", provenance.rows],
-    ["members", about.recipe.members],
-    ["validation MSE", provenance.validation_mse],
+    ["networks in the ensemble", about.recipe.members],
+    ["validation error (MSE)", provenance.validation_mse],
     ...provenance.datasets.map((source) => [`snapshot of ${source.name}`, source.snapshot]),
   ]);
   page.append(

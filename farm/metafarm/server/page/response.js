@@ -1,4 +1,4 @@
-// One row's spectra, phases and fields. A prediction is a row that also has `_std` columns.
+// Draws one row's spectra, phases and fields. A prediction is a row that also has `_std` columns.
 
 import { COLOURS, CYCLIC, axis, colourBar, draw, plain } from "./charts.js";
 import { card, div, format, h, labelled, select } from "./dom.js";
@@ -25,7 +25,7 @@ function polar(row, stem) {
   };
 }
 
-// How far a curve's 90% interval reaches up and down, without leaving the curve's physical limits.
+// Returns how far a curve's 90% interval reaches up and down, without leaving the curve's physical limits.
 function reach({ y, std, limits: [low, high] = [-Infinity, Infinity] }, at) {
   const width = std ? NINETY_PERCENT * std[at] : 0;
   return { up: Math.min(width, Math.max(0, high - y[at])), down: Math.min(width, Math.max(0, y[at] - low)) };
@@ -95,7 +95,7 @@ function spectra(about) {
       const largest = Math.max(...parts.flatMap((part) => Math.max(...part.size)));
       const faint = (part) => Math.max(...part.size) < 0.02 * largest;
       const power = powers(about).map((name) => ({ name, y: row[name], std: row[`${name}_std`], limits: [0, 1] }));
-      // A prediction starts with one curve, on a scale that lets its band be seen.
+      // A prediction at first shows only its main curve, so that its interval is large enough to see.
       for (const curve of power) curve.faint = curve.std && curve.name !== about.main_output;
       const sizes = parts.map((part) => ({
         name: `|${part.name}|`,

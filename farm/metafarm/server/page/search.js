@@ -29,7 +29,7 @@ export function searchPanel(about, scalars, context) {
   function bySpectrum() {
     const column = select(powers(about));
     column.selectedIndex = Math.max(0, powers(about).indexOf(about.main_output));
-    const placeholder = `${axisName}: value, …  (empty: like the selected row)`;
+    const placeholder = `${axisName}: value, …  (leave empty to match the selected row)`;
     const pairs = h("input", { type: "text", placeholder });
     const target = () => {
       if (!pairs.value.trim()) {
@@ -46,7 +46,7 @@ export function searchPanel(about, scalars, context) {
       const [wavelengths, wanted] = [0, 1].map((side) => numbers.filter((_, at) => at % 2 === side));
       return { column: column.value, wavelengths, target: wanted };
     };
-    return form("by-spectrum", target, labelled("Spectrum", column), labelled("near", pairs, "grow"));
+    return form("by-spectrum", target, labelled("Spectrum", column), labelled("Target", pairs, "grow"));
   }
 
   function byPhase(stems) {

@@ -1,4 +1,4 @@
-// The parameter space: one dot for each row, on any two figures and coloured by a third.
+// The scatter plot of a dataset. Each row is a dot, placed by two figures and coloured by a third.
 
 import { CYCLIC, axis, colourBar, draw, plain } from "./charts.js";
 import { api, card, div, format, h, labelled, note, select, url } from "./dom.js";
@@ -100,7 +100,7 @@ export function spacePanel(about, scalars, state, { onChange, onPick, onBox }) {
     await draw(chart, traces, { ...layout, showlegend: false, dragmode: "select" });
     if (!listening && chart.on) listen();
     const some = dots.length < total ? `${format(dots.length)} of ${format(total)} rows, evenly spaced. ` : "";
-    caption.textContent = `${some}Click a dot to see it. Drag a box to select; double-click to clear.`;
+    caption.textContent = `${some}Click a dot to see its row. Drag a box to select rows, and double-click to clear it.`;
     return { total, start: dots[0]?.index };
   }
 

@@ -3,8 +3,8 @@
 import { div, format, h } from "./dom.js";
 
 const MATERIALS = ["#5b7fa6", "#e8c987", "#8fb996", "#c98b8b", "#a08bc0", "#7fc4c9", "#b5b5b5"];
-const SIDE = 250; // of the view from above
-const RISE = 110; // the most that the stack may take, on the page
+const SIDE = 250; // the width of the view from above, in SVG units
+const RISE = 110; // the greatest height of the stack, in SVG units
 
 function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -15,7 +15,7 @@ function svg(tag, attributes, ...children) {
 
 const outline = (rings) => rings.map((ring) => `M${ring.join("L")}Z`).join("");
 
-// What the drawing itself does not show.
+// Lists the facts about a cell that the drawing does not show.
 function notes({ lattice, period, light, crystal_angles, substrate, unit }) {
   return [
     lattice === "hexagonal" && `hexagonal lattice of pitch ${format(period[0])} ${unit}`,

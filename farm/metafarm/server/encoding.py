@@ -1,4 +1,4 @@
-"""Rows as JSON, or as a stream in Arrow, Parquet or CSV."""
+"""Encodes rows as JSON, or as a stream in Arrow, Parquet or CSV."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -27,12 +27,12 @@ MAX_JSON_ROWS, MAX_JSON_VALUES, MAX_CSV_COLUMNS = 10_000, 2_000_000, 16_384
 
 
 def json_response(content: Any) -> Response:
-    """FastAPI's own encoder visits each number in Python, which is slow for spectra."""
+    """Encode an answer with pydantic, which is far faster on spectra than FastAPI's encoder."""
     return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
 
 
 def json_rows(row_values: int) -> int:
-    """The most rows that one JSON answer may hold."""
+    """Return the most rows that one JSON answer may hold, if each has so many values."""
     return max(1, min(MAX_JSON_ROWS, MAX_JSON_VALUES // row_values))
 
 
@@ -51,7 +51,7 @@ def records(table: pa.Table) -> list[dict[str, Any]]:
 
 
 def features(schema: pa.Schema) -> list[dict[str, Any]]:
-    """The schema as the Hugging Face dataset viewer writes it."""
+    """Describe the columns as the Hugging Face dataset viewer does."""
 
     def describe(kind: pa.DataType) -> dict[str, Any]:
         if is_list(kind):
@@ -72,7 +72,7 @@ def is_list(kind: pa.DataType) -> bool:
 def encode(
     form: Format, study: Study, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[Chunk]:
-    if form == "arrow":  # message by message, which saves copying them through a file
+    if form == "arrow":  # Sending each message as it is saves copying it through a file.
         messages = (memoryview(batch.serialize()) for batch in batches)
         yield schema.serialize().to_pybytes() + next(messages, b"")
         yield from messages
@@ -95,7 +95,7 @@ def encode(
 
 
 def _flat_schema(study: Study, schema: pa.Schema) -> pa.Schema:
-    """A spreadsheet gets a column for each wavelength or site."""
+    """Return the schema for CSV, in which each list has a column for each wavelength or site."""
     axis, _, unit = study.axis
     fields = []
     for field in schema:
@@ -112,7 +112,7 @@ def _flat_schema(study: Study, schema: pa.Schema) -> pa.Schema:
             "Ask for fewer `columns`, or for format=parquet."
         )
     names, types = zip(*fields, strict=True)
-    return pa.schema(zip(_inert(pa.array(names)).to_pylist(), types, strict=True))
+    return pa.schema(zip(_as_plain_text(pa.array(names)).to_pylist(), types, strict=True))
 
 
 def _flattened(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -121,10 +121,10 @@ def _flattened(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
         if is_list(column.type):
             columns += [*matrix(pa.chunked_array([column])).T]
         else:
-            columns.append(_inert(column) if column.type == pa.string() else column)
+            columns.append(_as_plain_text(column) if column.type == pa.string() else column)
     return pa.record_batch(columns, schema=schema)
 
 
-def _inert(texts: pa.Array) -> pa.Array:
-    """A spreadsheet would run a cell that starts like a formula, even between quotes."""
+def _as_plain_text(texts: pa.Array) -> pa.Array:
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
     return pc.replace_substring_regex(texts, r"^(\s*[=+\-@]|[\t\r])", r"'\1")
