@@ -4,9 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from helpers import film_study
+from metafarm import import_dataset, load_study
 from metafarm.common.errors import InputError
 from metafarm.dataset.points import points_in_parts, read_points
 from metafarm.objectives.targets import read_target
+from metafarm.study.index_tables import read_permittivity
 from metafarm.study.masks import read_mask
 from metafarm.study.materials import permittivity
 from metafarm.study.spec import MaterialSpec
@@ -216,3 +219,13 @@ def test_a_mask_of_digits_keeps_its_shape(file):
 def test_a_mask_whose_shape_is_unclear_is_refused(file, source, cause):
     with pytest.raises(InputError, match=cause):
         read_mask(file(source))
+
+
+@pytest.mark.parametrize("title", ["wl", "λ (nm)", "Lambda_0", "wave length [nm]"])
+def test_materials_targets_and_imports_share_their_spellings(title, tmp_path):
+    film, path = load_study(film_study()), tmp_path / "table.csv"
+    path.write_text(f"{title},n\n900,2\n1300,2\n")
+    assert read_permittivity(path, None, np.array([1000.0]), "nm") == [4]
+    path.write_text(f"{title},Transmission\n900,0.5\n1300,0.5\n")
+    assert (read_target(path, film, "transmittance_x") == 0.5).all()
+    assert import_dataset(path, film, tmp_path / "rows", at={"a": 80, "b": 100}) == 1

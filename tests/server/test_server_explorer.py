@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +9,12 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from metafarm import load_model, open_dataset
+from helpers import film_study
+from metafarm import campaign, load_model, open_dataset
 from metafarm.common.storage import Folder
 from metafarm.dataset.schema import PROGRESS
-from metafarm.run.generate import Progress
-from metafarm_training.campaign.rounds import Record
+from metafarm.formats.campaign import Record
+from metafarm_training.campaign import running
 from metafarm_training.data.examples import load_examples
 from metafarm_training.fitting.placement import in_process
 from metafarm_training.fitting.train import train_on
@@ -164,27 +164,38 @@ def test_a_macrocells_model_is_moved_site_by_site(page, tmp_path):
         np.testing.assert_allclose(traces(page, "field-size")[0]["z"], wanted, rtol=1e-6)
 
 
-def test_a_running_campaign_is_followed(page, tmp_path, study):
-    def finished(rows, mse):
-        test = {"transmittance_x": {"mse": mse, "coverage": 0.9}}
-        return {"rows": rows, "failed": 0, "validation_mse": 2 * mse, "test": test}
+def test_a_running_campaign_is_followed(page, tmp_path, monkeypatch):
+    """A real campaign runs in this thread, and waits at two moments for the page to catch up."""
+    folder, seen = Folder.at(tmp_path / "run"), []
+    write_json = Folder.write_json
 
-    folder = Folder.at(tmp_path / "run")
-    write(folder / "dataset", study, 1, 8)
-    Record("active", 0, 4, [finished(8, 1e-2), {"points": []}]).save(folder)
-    (folder / "dataset").write_json(PROGRESS, asdict(Progress(wanted=8, written=3)))
+    def write_then_look(place, name, content):
+        write_json(place, name, content)
+        if (place, name, seen) == (folder / "dataset", PROGRESS, []) and content["written"] == 3:
+            page.goto(f"{url}/#campaign=run")
+            expect(page.locator("#status")).to_contain_text("Simulating: 3 of 8")
+            expect(page.locator("header")).to_contain_text("simulating")
+            seen.append("simulating")
+
+    def look_then_train(*task):
+        if Record.load(folder).finished:
+            expect(page.locator("#status")).to_contain_text("Training points: 16 stored")
+            expect(page.locator("header")).to_contain_text("training")
+            seen.append("training")
+        return in_process(*task)
+
+    monkeypatch.setattr("metafarm.run.generate.PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(Folder, "write_json", write_then_look)
+    monkeypatch.setattr(running, "in_process", look_then_train)
     with serving(tmp_path) as url:
-        page.goto(f"{url}/#campaign=run")
-        expect(page.locator("#status")).to_contain_text("8 stored. Simulating: 3 of 8")
-        (folder / "dataset").remove(PROGRESS)
-        expect(page.locator("header")).to_contain_text("training")
+        options = {"budget": 16, "rounds": 2, "recipe": RECIPE, "effort": 0.2, "workers": 1}
+        rounds = campaign(film_study(), folder, **options).finished
 
-        write(folder / "dataset", study, 1, 8, seed=1)
-        Record("active", 0, 4, [finished(8, 1e-2), finished(16, 3e-3)]).save(folder)
-
+        assert seen == ["simulating", "training"]
         expect(page.locator("#learning .point")).to_have_count(4)
         curve = traces(page, "learning")[0]
-        assert (curve["x"], curve["y"]) == ([8, 16], [1e-2, 3e-3])
+        assert curve["x"] == [8, 16]
+        assert curve["y"] == [entry["test"]["transmittance_x"]["mse"] for entry in rounds]
         expect(page.locator("header")).to_contain_text("idle")
 
 

@@ -103,10 +103,15 @@ CONDITIONS = st.recursive(
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
 
+@pytest.fixture(scope="module")
+def in_duckdb(root):
+    return duckdb.from_arrow(pq.read_table(root / "fins"))
+
+
 @seeded
 @given(CONDITIONS)
-def test_any_condition_selects_what_duckdb_does(api, root, where):
-    wanted = duckdb.from_arrow(pq.read_table(root / "fins")).filter(where).select("id").fetchall()
+def test_any_condition_selects_what_duckdb_does(api, in_duckdb, where):
+    wanted = in_duckdb.filter(where).select("id").fetchall()
     page = rows(api, where=where, columns="id", length=200).json()
     assert [(entry["row"]["id"],) for entry in page["rows"]] == wanted
 

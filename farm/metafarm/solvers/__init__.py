@@ -162,7 +162,7 @@ class SolverSpec:
         """Predict the cost of `solve_scene`, or raise `StudyError` if the scene is unsupported."""
         self.require_supported(scene)
         if scene.light.resonances:
-            return estimate_search(self.estimate, scene)
+            return estimate_search(self.estimate, scene, self.kind)
         return self.kind.estimate(scene, self.settings)
 
     def build(self, threads: int = 1) -> Solver:

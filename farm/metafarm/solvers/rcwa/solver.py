@@ -25,6 +25,7 @@ class RcwaSolver:
 
     revision: ClassVar[int] = 1
     in_process = True
+    search_runs = 1  # `band` finds the resonances while it samples the band
 
     def __init__(self, settings: Settings | None = None, threads: int = 1) -> None:
         self.settings, self.threads = settings or Settings(), threads

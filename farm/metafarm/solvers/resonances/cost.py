@@ -10,12 +10,17 @@ from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.resonances.search import FEWEST_SAMPLES, MOST_RUNS, TYPICAL_RUNS
 
 
-def estimate_search(estimate: Callable[[Scene], Estimate], scene: Scene) -> Estimate:
-    """Estimate a search as several runs over the band, given the estimate of a plain scene."""
+def estimate_search(estimate: Callable[[Scene], Estimate], scene: Scene, solver: type) -> Estimate:
+    """Estimate a search as several runs over the band.
+
+    Args:
+        estimate: Gives the cost of a scene that does not ask for resonances.
+        scene: A scene that does.
+        solver: The solver's class. It may state in `search_runs` how many runs a search is worth.
+    """
     light = scene.light
     count = max(FEWEST_SAMPLES, len(light.wavelengths))
     band = tuple(np.linspace(min(light.wavelengths), max(light.wavelengths), count).tolist())
     one = estimate(replace(scene, light=replace(light, wavelengths=band, resonances=None)))
-    return replace(
-        one, seconds=TYPICAL_RUNS * one.seconds, longest_seconds=MOST_RUNS * one.longest_seconds
-    )
+    runs = getattr(solver, "search_runs", TYPICAL_RUNS)
+    return replace(one, seconds=runs * one.seconds, longest_seconds=MOST_RUNS * one.longest_seconds)
