@@ -149,18 +149,20 @@ class Project:
         else:
             self.materials[value] = self.materials.pop(material)
 
-    def index(self, material, hertz):
+    def index(self, material, hertz, component=1):
         properties = self.materials[material]
+        axes = 3 if properties.get("anisotropy") else 1
         if "Refractive Index" in properties:
-            return properties["Refractive Index"] + 0j * hertz
-        frequencies, eps = properties["sampled data"].T
+            return np.reshape(properties["Refractive Index"], axes)[component - 1] + 0j * hertz
+        assert properties["sampled data"].shape[1] == 1 + axes
+        frequencies, eps = properties["sampled data"].T[[0, component]]
         fit = CubicSpline(frequencies.real, eps * self.installation.refit)
         assert (abs(np.clip(hertz, *fit.x[[0, -1]]) / hertz - 1) < 1e-9).all()
         return np.sqrt(fit(hertz))
 
-    def getfdtdindex(self, material, hertz, lowest, highest):
+    def getfdtdindex(self, material, hertz, lowest, highest, component=1):
         assert lowest < highest
-        return self.index(material, hertz)
+        return self.index(material, hertz, component)
 
     def setresource(self, solver, row, name, value):
         assert (solver, row) == ("FDTD", 1) and name in ("processes", "threads")

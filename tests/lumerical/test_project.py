@@ -11,7 +11,7 @@ from lumerical.scenes import GLASS, METAL, SILICON, film, patterned
 from lumerical.standin import Installation, Project, extent
 from lumerical.vocabulary import PEC as PEC_NAME
 from lumerical.waves import given_orders
-from metafarm.scene import AIR, PEC
+from metafarm.scene import AIR, PEC, Medium
 from metafarm.scene.shapes import Circle, Frame, Rectangle, Ring
 from metafarm.solvers.maps import Cut
 from metafarm.solvers.settings import Settings
@@ -139,3 +139,22 @@ def test_the_stand_in_refuses_unknown_names_and_values_and_inactive_properties(n
 
     with pytest.raises(LumApiError, match=name):
         project.set(name, value)
+
+
+def test_a_sloped_wall_is_drawn_as_a_staircase_on_the_grid(built):
+    scene = patterned((Circle(diameter=300), SILICON))
+    scene = replace(scene, layers=(replace(scene.layers[0], sidewall=70),))
+    project = built(scene, accuracy="draft")
+    x = np.linspace(0, 200e-9, 401)
+    for z in (15, 105, 185):
+        radius = x[project.material_at(x, 0, z * 1e-9) == "2: silicon"].max() * 1e9
+        assert radius == pytest.approx(150 - z / np.tan(np.radians(70)), abs=5)
+
+
+@pytest.mark.parametrize("first", [SILICON, METAL])
+def test_a_crystal_has_its_principal_values_along_the_cell_s_axes(built, first):
+    crystal = Medium.crystal("crystal", [first, GLASS, AIR], turn=90)
+    scene = patterned((Circle(diameter=300), crystal))
+    project, omega = built(scene), scene.light.omega
+    found = [project.index("2: crystal", 299792458e6, axis) ** 2 for axis in (1, 2, 3)]
+    np.testing.assert_allclose(found, [2.25, first.permittivity(omega)[0], 1], rtol=1e-6)

@@ -114,3 +114,12 @@ def test_the_command_needs_no_lumerical(tmp_path, monkeypatch):
 def test_bad_input_is_explained(arguments, message):
     with pytest.raises(InputError, match=message):
         CliRunner().invoke(app, ["script", "nanofin", *arguments], catch_exceptions=False)
+
+
+def test_a_script_for_an_azimuth_turns_the_source_and_not_the_cell(installation):
+    text = metafarm.lumerical_script(study(angle=20, azimuth=30), {"r": 120})
+    project = replay(text, installation)
+    (source,) = project.all("addplane")
+    assert (source["angle phi"], source["polarization angle"]) == (30, 90)
+    assert project.region["x span"] == pytest.approx(500e-9)
+    assert np.degrees(np.arctan2(*project.bloch()[::-1])) == pytest.approx(30)

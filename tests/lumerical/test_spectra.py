@@ -33,10 +33,10 @@ def theory(scene, polarization):
     return np.transpose(found)
 
 
-@pytest.mark.parametrize("angle", [0, 35, -20])
+@pytest.mark.parametrize(("angle", "azimuth"), [(0, 0), (35, 0), (-20, 0), (35, 120)])
 @pytest.mark.parametrize("side", ["below", "above"])
-def test_dispersive_stack_matches_transfer_matrices(solver, side, angle):
-    scene = film(*STACK, side=side, angle=angle, polarizations=("x", "y"))
+def test_dispersive_stack_matches_transfer_matrices(solver, side, angle, azimuth):
+    scene = film(*STACK, side=side, angle=angle, azimuth=azimuth, polarizations=("x", "y"))
 
     response = solver.solve(scene)
 

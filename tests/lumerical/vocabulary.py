@@ -90,10 +90,14 @@ OBJECTS = {
     },
 }
 MATERIALS = {
-    "Dielectric": {"Refractive Index": positive},
+    "Dielectric": {
+        "anisotropy": flag,
+        "Refractive Index": lambda value: positive(value) or matrix(1, 3)(value),
+    },
     "Sampled data": each(positive, "tolerance", "wavelength min", "wavelength max")
     | {
-        "sampled data": matrix(2, 2),
+        "anisotropy": flag,
+        "sampled data": lambda value: matrix(2, 2)(value) or matrix(4, 2)(value),
         "max coefficients": one_of(*range(1, 21)),
         "specify fit range": flag,
     },

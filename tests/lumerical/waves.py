@@ -52,20 +52,20 @@ def stack_waves(project, hertz):
     bloch, k0 = project.bloch(), 2 * np.pi * hertz / speed_of_light
     phi = np.radians(source["angle phi"])
     along, across = np.array([np.cos(phi), np.sin(phi)]), np.array([-np.sin(phi), np.cos(phi)])
-    kind = {0: "p", 90: "s"}[source["polarization angle"]]
+    turn = np.radians(source["polarization angle"])
     angle = np.arcsin(bloch @ along / (k0 * indices[0].real))
     thicknesses = [np.inf, *np.diff(faces) * k0, np.inf]
-    solved = tmm.coh_tmm(kind, indices, thicknesses, angle, 2 * np.pi)
-    amplitudes = [(1, solved["r"]), *solved["vw_list"][1:]]
     bounds = [-np.inf, *faces, np.inf]
     waves = []
-    for at, (up, down) in enumerate(amplitudes):
-        cos, kz = np.cos(solved["th_list"][at]), solved["kz_list"][at] * k0
-        place = faces[max(at - 1, 0)], bounds[at], bounds[at + 1]
-        for sign, amplitude in ((1, up), (-1, down)):
-            e = amplitude * (sign * cos * along if kind == "p" else across)
-            if amplitude and names[at] != PEC:
-                waves.append(Wave((*bloch, sign * kz), tuple(e), *place))
+    for kind, weight in (("p", np.cos(turn)), ("s", np.sin(turn))):
+        solved = tmm.coh_tmm(kind, indices, thicknesses, angle, 2 * np.pi)
+        for at, (up, down) in enumerate([(1, solved["r"]), *solved["vw_list"][1:]]):
+            cos, kz = np.cos(solved["th_list"][at]), solved["kz_list"][at] * k0
+            place = faces[max(at - 1, 0)], bounds[at], bounds[at + 1]
+            for sign, amplitude in ((1, up), (-1, down)):
+                e = weight * amplitude * (sign * cos * along if kind == "p" else across)
+                if abs(weight) > 1e-12 and amplitude and names[at] != PEC:
+                    waves.append(Wave((*bloch, sign * kz), tuple(e), *place))
     return waves
 
 

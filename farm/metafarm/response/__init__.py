@@ -4,7 +4,14 @@ Everything here is in the solvers' frame, in which light comes from below and tr
 """
 
 from metafarm.response.monitors import Monitor, incident_field, scatter
-from metafarm.response.orders import GRAZING, grazing, in_plane_wavenumber, order_range, wavenumbers
+from metafarm.response.orders import (
+    GRAZING,
+    grazing,
+    in_plane_wavenumber,
+    order_exists,
+    order_range,
+    wavenumbers,
+)
 from metafarm.response.results import Response, Scattering, circular, energy_error
 
 __all__ = [
@@ -17,6 +24,7 @@ __all__ = [
     "grazing",
     "in_plane_wavenumber",
     "incident_field",
+    "order_exists",
     "order_range",
     "scatter",
     "wavenumbers",

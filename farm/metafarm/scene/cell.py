@@ -65,6 +65,8 @@ class Envelope:
         wall_runs: For each layer, the farthest that its walls move sideways from face to face.
             It is empty if no layer has sloped walls.
         index: The largest refractive index in a patterned layer, if the materials are parameters.
+        densest: Each material that varies within the study, at the point where its index is
+            largest. It has the same name as the medium that it stands for.
     """
 
     period: Pair
@@ -73,6 +75,7 @@ class Envelope:
     uniform: tuple[bool, bool]
     wall_runs: tuple[float, ...] = ()
     index: float = 0.0
+    densest: tuple[Medium, ...] = ()
 
 
 @dataclass(frozen=True)

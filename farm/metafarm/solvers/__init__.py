@@ -16,11 +16,17 @@ from metafarm.solvers.estimate import Estimate
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.resonances import estimate_search, solve_with_resonances
 from metafarm.solvers.settings import Settings
+from metafarm.solvers.substrate import ThickSubstrate
 
 AUTO = "auto"  # not a solver, but a request to choose one: see `choice`
 DEFAULT_SOLVER = AUTO
 ENTRY_POINTS = "metafarm.solvers"
 GPU_SWITCH = "METAFARM_GPU"
+FEATURES = {
+    "anisotropy": "simulate anisotropic materials",
+    "azimuth": "turn the light by an azimuth",
+    "sidewall": "simulate sloped walls",
+}
 
 
 class Solver(Protocol):
@@ -30,6 +36,7 @@ class Solver(Protocol):
 
     - `unsupported(scene, settings) -> str | None`, a class method that says why the solver cannot
       do a scene. The reason completes the sentence "It cannot ...", as in "simulate sloped walls".
+      A solver without this method is refused any scene that has one of the `Scene.features`.
     - `in_process = True`, if it runs no other program and cannot hang or crash its process. Small
       jobs are then run without Ray, whose time-outs and retries they do not need.
     - `finds_resonances(scene, settings) -> bool`, a class method that says whether the spectrum is
@@ -92,10 +99,25 @@ class GpuSolver(Solver, Protocol):
 
 
 def solve_scene(solver: Solver, scene: Scene) -> Response:
-    """Solve a scene. General code calls this rather than `solver.solve`."""
+    """Solve any scene. A solver's own `solve` is never given one with a thick substrate."""
+    if scene.substrate:
+        return ThickSubstrate(scene).solve(solver.solve)
     if scene.light.resonances:
         return solve_with_resonances(solver, scene)
     return solver.solve(scene)
+
+
+def _coherent_scenes(scene: Scene) -> list[Scene]:
+    """The scenes that `solve_scene` gives to the solver, or one like them if it needs none."""
+    parts = ThickSubstrate(scene).scenes if scene.substrate else []
+    return parts or [replace(scene, substrate=None) if scene.substrate else scene]
+
+
+def _beyond_plain_cells(scene: Scene, settings: Settings) -> str | None:
+    """Stands in for the `unsupported` of a solver that has none, and so knows only plain cells."""
+    if scene.light.measured_in and scene.light.angle:
+        return "light a thick substrate at an angle"
+    return next((FEATURES[feature] for feature in sorted(scene.features)), None)
 
 
 def gpus_allowed() -> bool:
@@ -149,9 +171,11 @@ class SolverSpec:
                     "find these `resonances`. rcwa can, and so can yee and meep at normal incidence"
                 )
             scene = replace(scene, light=replace(scene.light, resonances=None))
-        if hasattr(self.kind, "unsupported"):
-            return self.kind.unsupported(scene, self.settings)
-        return None
+        if scene.substrate and scene.macrocell:
+            return "give a macrocell's field behind a thick substrate, which loses the phase"
+        refuse = getattr(self.kind, "unsupported", _beyond_plain_cells)
+        reasons = (refuse(part, self.settings) for part in _coherent_scenes(scene))
+        return next(filter(None, reasons), None)
 
     def require_supported(self, scene: Scene) -> None:
         """Raise `StudyError`, with the reason, if this solver cannot do the scene."""
@@ -163,7 +187,13 @@ class SolverSpec:
         self.require_supported(scene)
         if scene.light.resonances:
             return estimate_search(self.estimate, scene, self.kind)
-        return self.kind.estimate(scene, self.settings)
+        parts = [self.kind.estimate(part, self.settings) for part in _coherent_scenes(scene)]
+        return replace(
+            parts[0],
+            seconds=sum(part.seconds for part in parts),
+            longest_seconds=sum(part.longest_seconds for part in parts),
+            bytes=max(part.bytes for part in parts),
+        )
 
     def build(self, threads: int = 1) -> Solver:
         """Build the solver on this process's GPU if it can use one, and otherwise on the CPU."""

@@ -1,5 +1,6 @@
 """Reads a study file, looks up its materials and masks, and checks it at a few of its points."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 
 from metafarm.common.arrays import Real
 from metafarm.common.errors import InputError, MetafarmError, StudyError
-from metafarm.scene import Envelope, Scene
+from metafarm.scene import Envelope, Medium, Scene
 from metafarm.study.masks import read_mask
 from metafarm.study.media import LookedUp, Material, look_up
 from metafarm.study.messages import explain, suggestion
@@ -184,4 +185,14 @@ def _envelope(scenes: list[Scene]) -> Envelope:
     media = {m for scene in scenes for layer in scene.layers if layer.regions for m in layer.media}
     indices = [m.index(omega).real.max() for m in media if varies and not m.is_metal(omega)]
     index = float(max(indices, default=0))
-    return Envelope((px, py), thicknesses, feature, (along_x, along_y), tuple(runs), index)
+    uniform, densest = (along_x, along_y), _densest(scenes) if varies else ()
+    return Envelope((px, py), thicknesses, feature, uniform, tuple(runs), index, densest)
+
+
+def _densest(scenes: list[Scene]) -> tuple[Medium, ...]:
+    """Each material that differs between these scenes, where its index is largest."""
+    omega, versions = scenes[0].light.omega, defaultdict(list)
+    for medium in dict.fromkeys(medium for scene in scenes for medium in scene.media):
+        versions[medium.name].append(medium)
+    varying = (found for found in versions.values() if len(found) > 1)
+    return tuple(max(found, key=lambda m: abs(m.index(omega)).max()) for found in varying)

@@ -1,74 +1,161 @@
 """Splits a band into parts, over each of which a few poles follow every material closely enough.
 
-Time stepping needs a material as a sum of poles. One fit often cannot follow measured data over a
-whole band, for example across a semiconductor's band edge. A fit is judged by an estimate of its
+Time stepping needs each material as a sum of poles. One fit often cannot follow measured data over
+a whole band, for example across a semiconductor's band edge. A fit is judged by an estimate of its
 effect on r and t, so a thick layer gets a closer one than a thin film does.
 """
 
+from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from metafarm.common.arrays import Integers, Real
+from metafarm.common.arrays import Complex, Integers, Real
 from metafarm.scene import Medium, Scene
-from metafarm.scene.medium import Measured
+from metafarm.solvers.fdtd.grid.crystals import is_turned
 from metafarm.solvers.fdtd.levels import level_of
-from metafarm.solvers.fdtd.poles import fit_whole_band, fit_within, has_sharp_pole
+from metafarm.solvers.fdtd.poles import fit_strengths, fit_whole_band, fit_within, has_sharp_pole
 from metafarm.solvers.settings import Settings
 
 RESONANCE = 3.0  # the factor by which a structure is taken to magnify an error in the index
 
-Use = tuple[Medium, Measured, float]  # with its table and its thickness
+
+class Use(NamedTuple):
+    """A medium, and what a scene asks of its fit.
+
+    Attributes:
+        thickness: The total thickness of the layers that hold it.
+        densest: If the medium varies within its study, the version whose poles are tried first.
+    """
+
+    medium: Medium
+    thickness: float
+    densest: Medium | None = None
 
 
 def split_band(scene: Scene, settings: Settings) -> list[tuple[Integers, Scene]]:
     """Return each part's wavelength indices, and the scene there with media that are only poles."""
-    uses = tuple(_use(scene, medium, medium.measured) for medium in scene.media if medium.measured)
-    if not uses:
+    uses, crystals = _tabulated(scene), _turned_crystals(scene)
+    if not uses and not crystals:
         return [(np.arange(len(scene.light.wavelengths)), scene)]
-    parts = []
-    for part, fits in _parts(uses, scene.light.wavelengths, level_of(settings).fit_tolerance):
-        media = {use[0]: fit for use, fit in zip(uses, fits, strict=True)}
+    parts, tolerance = [], level_of(settings).fit_tolerance
+    for part, fits in _parts(uses, crystals, scene.light.wavelengths, tolerance):
+        media = {use.medium: fit for use, fit in zip(uses, fits, strict=True)}
         parts.append((part, scene.at_wavelengths(part).with_media(media)))
     return parts
 
 
-def _use(scene: Scene, medium: Medium, measured: Measured) -> Use:
-    layers = zip(scene.layers, scene.envelope.thicknesses, strict=True)
-    return medium, measured, sum(thickest for layer, thickest in layers if medium in layer.media)
+def unsupported_crystal(scene: Scene, settings: Settings) -> str | None:
+    """Say what time stepping cannot do with the scene's anisotropic media, if anything."""
+    omega, tolerance = scene.light.omega, level_of(settings).fit_tolerance
+    for use in _turned_crystals(scene):
+        if (abs(_birefringence(use.medium, omega).imag) > _allowed(use, omega, tolerance)).any():
+            return (
+                f"turn {use.medium.name} by anything but a multiple of 90°, because its two axes "
+                "in the plane absorb differently (rcwa can)"
+            )
+    for medium in (m for layer in scene.layers if layer.regions for m in layer.media):
+        if medium.anisotropic and medium.is_metal(omega):
+            return f"pattern {medium.name}, which is anisotropic and opaque along some axis"
+    return None
+
+
+def _thickness(scene: Scene, medium: Medium) -> float:
+    """The greatest total thickness of the layers that hold a medium, or a crystal made of it."""
+    return sum(
+        thickest
+        for layer, thickest in zip(scene.layers, scene.envelope.thicknesses, strict=True)
+        if any(medium == held or medium in held.components for held in layer.media)
+    )
+
+
+def _tabulated(scene: Scene) -> tuple[Use, ...]:
+    """The isotropic media, and the crystals' principal media, that need a fit."""
+    densest, uses = {medium.name: medium for medium in scene.envelope.densest}, []
+    for medium in scene.media:
+        models = densest.get(medium.name, medium).components
+        for part, model in zip(medium.components, models * 3, strict=False):
+            if part.measured:
+                varies = model != part and model.measured
+                uses.append(Use(part, _thickness(scene, part), model if varies else None))
+    return tuple(dict.fromkeys(uses))
+
+
+def _turned_crystals(scene: Scene) -> tuple[Use, ...]:
+    """The crystals whose xy entry is not a real constant. The angle of the turn plays no part."""
+    crystals = (medium for medium in scene.media if medium.dispersive and is_turned(medium))
+    return tuple(Use(replace(medium, turn=0.0), _thickness(scene, medium)) for medium in crystals)
 
 
 @lru_cache(maxsize=64)
 def _parts(
-    uses: tuple[Use, ...], wavelengths: tuple[float, ...], tolerance: float
+    uses: tuple[Use, ...],
+    crystals: tuple[Use, ...],
+    wavelengths: tuple[float, ...],
+    tolerance: float,
 ) -> list[tuple[Integers, list[Medium]]]:
     """Halve the band until every medium has a fit. One wavelength can always be met exactly."""
     omega = 2 * np.pi / np.array(wavelengths)
     parts, pending = [], [np.argsort(omega)]
     while pending:
         part = pending.pop()
-        fits = []
-        for use in uses:
-            if not (fit := _fit(use, omega[part], tolerance)):
-                pending += np.array_split(part, 2)
-                break
-            fits.append(fit)
+        fits = _fits(uses, crystals, omega[part], tolerance)
+        if fits is None:
+            pending += np.array_split(part, 2)
         else:
             parts.append((np.sort(part), fits))
     return parts
 
 
-def _fit(use: Use, omega: Real, tolerance: float) -> Medium | None:
-    """The whole band's poles if they will do, else new ones, or None if none are close enough."""
-    medium, measured, thickness = use
-    eps, index = medium.permittivity(omega), medium.index(omega)
+def _fits(
+    uses: tuple[Use, ...], crystals: tuple[Use, ...], omega: Real, tolerance: float
+) -> list[Medium] | None:
+    """A fit for each use, or None if these frequencies are too wide a band."""
+    for use in crystals if len(omega) > 1 else ():
+        xy = _birefringence(use.medium, omega)
+        if (abs(xy - xy.real.mean()) > _allowed(use, omega, tolerance)).any():
+            return None
+    fits = []
+    for use in uses:
+        if not (fit := _fit(use, omega.tobytes(), tolerance)):
+            return None
+        fits.append(fit)
+    return fits
+
+
+def _birefringence(crystal: Medium, omega: Real) -> Complex:
+    """The xy entry of a crystal's ε when it is turned by 45°, where that entry is largest."""
+    first, second, _ = crystal.components
+    return (first.permittivity(omega) - second.permittivity(omega)) / 2
+
+
+def _allowed(use: Use, omega: Real, tolerance: float) -> Real:
+    """The |Δε| at each frequency that would change r or t by about `tolerance`."""
+    index = use.medium.index(omega)
     size = np.maximum(abs(index), 1)
     # An error in the index changes what a face reflects, and the phase and loss behind that face.
-    radians = np.minimum(omega * thickness, 1 / np.maximum(index.imag, 1e-12))
+    radians = np.minimum(omega * use.thickness, 1 / np.maximum(index.imag, 1e-12))
     allowed = 2 * size * tolerance / (RESONANCE * (1.5 / size + radians))
-    allowed = np.minimum(allowed, measured.max_error * size**2)
+    measured = use.medium.measured
+    return np.minimum(allowed, measured.max_error * size**2) if measured else allowed
+
+
+@lru_cache(maxsize=512)  # when one medium varies within a study, the others are not fitted again
+def _fit(use: Use, frequencies: bytes, tolerance: float) -> Medium | None:
+    """Return the first fit that is close enough, trying the cheapest first, or None."""
+    medium, omega = use.medium, np.frombuffer(frequencies)
+    eps, allowed = medium.permittivity(omega), _allowed(use, omega, tolerance)
+
+    def is_close(fit: Medium) -> bool:
+        return bool((abs(fit.permittivity(omega) - eps) <= allowed).all())
+
+    # With the same poles in all rows of a study, no search is needed and the data stays smooth.
+    model = use.densest and _fit(Use(use.densest, use.thickness), frequencies, tolerance)
+    if model and is_close(fit := fit_strengths(model, medium.name, omega, eps, allowed)):
+        return fit
     fit = fit_whole_band(medium).medium
-    if (abs(fit.permittivity(omega) - eps) <= allowed).all() and not has_sharp_pole(fit, omega):
+    if is_close(fit) and not has_sharp_pole(fit, omega):
         return fit
     fit = fit_within(medium.name, omega, eps, allowed)
-    return fit if len(omega) == 1 or (abs(fit.permittivity(omega) - eps) <= allowed).all() else None
+    return fit if len(omega) == 1 or is_close(fit) else None

@@ -14,6 +14,7 @@ from metafarm.solvers.fdtd.grid.ports import sources_for
 from metafarm.solvers.fdtd.grid.pulse import duration
 from metafarm.solvers.fdtd.grid.run import Run, optical_depth
 from metafarm.solvers.fdtd.levels import level_of
+from metafarm.solvers.fdtd.lighting import driven_axes
 from metafarm.solvers.fdtd.oblique import fewest_runs
 from metafarm.solvers.settings import Settings
 
@@ -48,7 +49,7 @@ def cost_of(scene: Scene, run: Run, settings: Settings, rate: float, bytes_per_c
         rate: Lossless cell-steps a second.
     """
     light, oblique = scene.light, bool(scene.light.angle)
-    run = replace(run, bloch=(light.angle, 0.0))
+    run = replace(run, bloch=tuple(light.angle * light.axes[:, 0]))
     mirrors = run.mirrors()
     mesh = plan_mesh(run.scene, settings, mirrors)
     planes = sum(map(len, mesh.layers)) + BOUNDARY_PLANES
@@ -56,7 +57,7 @@ def cost_of(scene: Scene, run: Run, settings: Settings, rate: float, bytes_per_c
     stepped = plane / 2 ** (settings.symmetry * sum(mirror is not None for mirror in mirrors))
     # Oblique light needs complex fields.
     cells = (stepped + PLANE_CELLS) * planes * (1 + oblique) * (1.2 if mesh.graded else 1)
-    copies = len(light.polarizations) * len(sources_for(run, run.ports))
+    copies = len(driven_axes(light, light.polarizations)) * len(sources_for(run, run.ports))
     period = 2 * np.pi / light.omega.mean()
     damped = is_damped(scene)
     periods = (
@@ -66,7 +67,10 @@ def cost_of(scene: Scene, run: Run, settings: Settings, rate: float, bytes_per_c
     copies *= 3 if grazing(scene).any() and not damped and not scene.macrocell else 1
     seconds = longest = heaviest = 0.0
     for indices, band in split_band(run.scene, settings):
-        poles = [sum(len(medium.poles) for medium in layer.media) for layer in band.layers]
+        poles = [
+            sum(len(m.poles) for each in layer.media for m in each.components)
+            for layer in band.layers
+        ]
         outside = (len(band.below.poles) + len(band.above.poles)) * BOUNDARY_PLANES / 2
         weight = 1 + POLE_COST * (np.dot(poles, [*map(len, mesh.layers)]) + outside) / planes
         per_time, heaviest = cells * weight / mesh.dt / rate, max(heaviest, weight)

@@ -51,7 +51,7 @@ def sweep(scene: Scene, settings: Settings, solve: Callable[[float, Integers], O
         good &= np.convolve(~good, np.ones(3), "same") == 0
         good &= all(run.converged for run in runs)
         kept = best.take(good)
-        accepted.append((part[good], Outcome(kept, True, sum(run.cell_steps for run in runs))))
+        accepted.append((part[good], Outcome(kept, True)))
         pending += [half for half in np.array_split(part[~good], 2) if len(half)]
     return joined(accepted)
 

@@ -4,7 +4,7 @@ Pole positions are searched for; strengths follow by non-negative least squares,
 passive and has ε∞ ≥ 1.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -71,6 +71,23 @@ def fit_medium(name: str, omega: Real, eps: Complex) -> Medium:
 def fit_within(name: str, omega: Real, eps: Complex, allowed: Real) -> Medium:
     """Aim at the |Δε| that is `allowed` at each frequency, with no sharp pole near the band."""
     return _simplest(name, omega, eps, np.array([allowed, allowed]), 0.7, broad=True)
+
+
+def fit_strengths(model: Medium, name: str, omega: Real, eps: Complex, allowed: Real) -> Medium:
+    """Fit a medium whose poles lie where those of `model` do. That takes one linear solve."""
+    problem = _Problem(omega, eps, np.tile(1 / allowed, 2), broad=False)
+    positions = np.reshape([(pole.frequency, pole.damping) for pole in model.poles], (-1, 2))
+    ohmic = 1j / omega * bool(model.conductivity)
+    # In units of the band's frequency all columns are of a size, as the solver's tolerance needs.
+    top = omega.max()
+    basis = np.column_stack([ohmic * top, problem.basis(positions) * top**2])
+    (excess, conductivity, *strengths), _ = problem.solve(basis)
+    poles = tuple(
+        replace(pole, strength=float(strength * top**2))
+        for pole, strength in zip(model.poles, strengths, strict=True)
+        if strength > 0
+    )
+    return Medium(name, float(1 + excess), float(conductivity * top), poles)
 
 
 def _simplest(

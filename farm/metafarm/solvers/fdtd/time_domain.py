@@ -1,7 +1,9 @@
-"""Reduces any lighting to runs that are lit from below and polarised along x.
+"""The `Solver` protocol, for solvers that work by time-domain runs.
 
-Light from above is a mirror image in z, and y polarisation is x polarisation of the transposed
-cell, so a solver has only that one case to get right.
+Any scene is reduced to runs that are lit from below and driven along x, so that a solver has only
+that one case to get right. Light from above is a mirror image in z. `lighting.py` deals with the
+polarisation and the azimuth, `oblique.py` with a fixed angle over a band, and `bands.py` with
+materials that no one set of poles can follow.
 """
 
 import time
@@ -9,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -21,11 +24,12 @@ from metafarm.scene import Scene
 from metafarm.scene.cell import SWAP, Polarization
 from metafarm.scene.symmetry import is_copy
 from metafarm.solvers.estimate import Estimate
-from metafarm.solvers.fdtd.bands import split_band
+from metafarm.solvers.fdtd.bands import split_band, unsupported_crystal
 from metafarm.solvers.fdtd.cost import Cost, cost_of
 from metafarm.solvers.fdtd.grid import ports
 from metafarm.solvers.fdtd.grid.peeling import peel
 from metafarm.solvers.fdtd.grid.run import Outcome, Recording, Run, Stepper, joined, settle
+from metafarm.solvers.fdtd.lighting import Lighting, driven_axes
 from metafarm.solvers.fdtd.oblique import sweep
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Settings
@@ -38,30 +42,11 @@ class SteppedResponse(Response):
     cell_steps: int = 0  # grid cells times time steps, over all runs
 
 
-def plan_run(
-    run: Run,
-    band: Scene,
-    polarization: Polarization,
-    wavenumber: float,
-    part: Integers | None,
-) -> Run:
-    """Narrow the run of a whole scene, which is lit from below, to one that can be stepped.
-
-    Args:
-        band: The run's scene over the wavelengths for which its media's poles hold.
-        part: The indices of the wanted wavelengths within `band`, or None for all of them.
-    """
-    run = replace(run, scene=band, bloch=(float(wavenumber), 0.0))
-    if part is not None:
-        run = replace(run, scene=band.at_wavelengths(part), band=band)
-    return run.transposed() if polarization == "y" else run
-
-
 class RunSolver(ABC):
     """The `Solver` protocol, for anything that can complete a `Run`."""
 
     revision: ClassVar[int] = 3
-    # Rough figures for a lossless cell, for estimates only.
+    # Rough figures for a lossless cell, which serve only for estimates.
     cell_steps_per_second: ClassVar[float]
     bytes_per_cell: ClassVar[float]
 
@@ -70,11 +55,12 @@ class RunSolver(ABC):
         self._libraries = ThreadpoolController()
 
     @abstractmethod
-    def complete(self, run: Run) -> Outcome: ...
+    def complete(self, run: Run) -> Outcome:
+        """Solve one run, until its spectrum has settled."""
 
     @classmethod
     def unsupported(cls, scene: Scene, settings: Settings) -> str | None:
-        return None
+        return unsupported_crystal(scene, settings)
 
     @classmethod
     def estimate(cls, scene: Scene, settings: Settings) -> Estimate:
@@ -87,7 +73,7 @@ class RunSolver(ABC):
 
     @classmethod
     def on_grid(cls, scene: Scene, settings: Settings) -> Run:
-        """The run of a whole scene that is lit from below."""
+        """Decide what part of a scene, which is lit from below, goes on the grid."""
         return Run(scene, scene)
 
     def cpu_seconds(self) -> float:
@@ -97,42 +83,46 @@ class RunSolver(ABC):
         pass
 
     def solve(self, scene: Scene) -> Response:
-        scene = scene.lit_from_below()
-        run = self.on_grid(scene, self.settings)
-        outcomes: dict[Polarization, Outcome] = {}
-        for polarization in scene.light.polarizations:
-            if polarization == "y" and "x" in outcomes and self._is_own_transpose(scene):
-                outcomes["y"] = replace(outcomes["x"], cell_steps=0)
-            else:
-                outcomes[polarization] = self._solve_polarization(scene, run, polarization)
-        scattering = {
-            polarization: o.scattering.transposed() if polarization == "y" else o.scattering
-            for polarization, o in outcomes.items()
-        }
+        scene = self._prepared(scene)
+        run, light = self.on_grid(scene, self.settings), scene.light
+        own_transpose, cell_steps = self._is_own_transpose(scene), 0
+        pieces: dict[Polarization, list[tuple[Integers, Outcome]]] = {}
+        for indices, band in split_band(run.scene, self.settings):
+            lighting = Lighting(run, band, self._run, own_transpose=own_transpose)
+            for polarization in light.polarizations:
+                solve = partial(lighting.solve, polarization)
+                if light.angle:
+                    outcome = sweep(scene.at_wavelengths(indices), self.settings, solve)
+                else:
+                    outcome = solve(0.0, None)
+                pieces.setdefault(polarization, []).append((indices, outcome))
+            cell_steps += lighting.cell_steps
+        outcomes = {polarization: joined(parts) for polarization, parts in pieces.items()}
+        scattering = {polarization: o.scattering for polarization, o in outcomes.items()}
         if not all(np.isfinite(array).all() for s in scattering.values() for array in s.arrays()):
             raise SolverError("The spectrum is not finite. Try a finer accuracy.")
         return SteppedResponse(
             scattering,
             converged=all(outcome.converged for outcome in outcomes.values()),
             energy_error=max(float(energy_error(scene, s).max()) for s in scattering.values()),
-            cell_steps=sum(outcome.cell_steps for outcome in outcomes.values()),
+            cell_steps=cell_steps,
         )
 
     def fields(
         self, scene: Scene, cuts: Sequence[Cut], polarization: Polarization = "x"
     ) -> list[FieldMap]:
-        """E and H on each cut, at every wavelength of the scene's light."""
-        height, flip, transpose = scene.height, scene.light.side == "above", polarization == "y"
-        cuts = [cut.flipped(height) if flip else cut for cut in cuts]
-        cuts = tuple(cut.transposed() if transpose else cut for cut in cuts)
-        scene = scene.lit_from_below()
+        """Return E and H on each cut, at every wavelength of the scene's light."""
+        height, flip = scene.height, scene.light.side == "above"
+        cuts = tuple(cut.flipped(height) if flip else cut for cut in cuts)
+        scene = self._prepared(scene)
         wavenumbers, outcomes, order = in_plane_wavenumber(scene), [], []
-        run = Run(scene, scene, cuts=cuts)
+        # Maps that are added need one grid, and a mirror would shift it differently in each run.
+        one_run = len(driven_axes(scene.light, [polarization])) == 1
+        run = Run(scene, scene, cuts=cuts, find_mirrors=one_run)
         for indices, band in split_band(scene, self.settings):
-            everything = np.arange(len(indices))
+            lighting, everything = Lighting(run, band, self._run), np.arange(len(indices))
             for part in everything[:, None] if scene.light.angle else everything[None]:
-                wavenumber = wavenumbers[indices[part[0]]]
-                outcomes.append(self._run(plan_run(run, band, polarization, wavenumber, part)))
+                outcomes.append(lighting.solve(polarization, wavenumbers[indices[part[0]]], part))
             order += indices.tolist()
         if not all(outcome.converged for outcome in outcomes):
             raise SolverError("The fields did not settle. Raise solver.max_periods in the study.")
@@ -140,43 +130,41 @@ class RunSolver(ABC):
         for pieces in zip(*(outcome.maps for outcome in outcomes), strict=True):
             e, h = np.vstack([p.e for p in pieces]), np.vstack([p.h for p in pieces])
             whole = replace(pieces[0], e=e[np.argsort(order)], h=h[np.argsort(order)])
-            whole = whole.transposed() if transpose else whole
             maps.append(whole.flipped(height) if flip else whole)
         return maps
 
+    def _prepared(self, scene: Scene) -> Scene:
+        """Return the scene lit from below, or refuse it if this solver would get it wrong."""
+        if reason := self.unsupported(scene, self.settings):
+            raise SolverError(f"This solver cannot {reason}. Choose another --solver.")
+        return scene.lit_from_below()
+
     def _is_own_transpose(self, scene: Scene) -> bool:
         light = scene.light
-        plain = not light.angle and not light.orders
-        return self.settings.symmetry and plain and is_copy(scene, scene, SWAP)
-
-    def _solve_polarization(self, scene: Scene, run: Run, polarization: Polarization) -> Outcome:
-        pieces = []
-        for indices, band in split_band(run.scene, self.settings):
-
-            def solve(wavenumber: float, part: Integers | None, band: Scene = band) -> Outcome:
-                return self._run(plan_run(run, band, polarization, wavenumber, part))
-
-            if scene.light.angle:
-                pieces.append((indices, sweep(scene.at_wavelengths(indices), self.settings, solve)))
-            else:
-                pieces.append((indices, solve(0.0, None)))
-        return joined(pieces)
+        if light.angle or light.orders or len(driven_axes(light, light.polarizations)) < 2:
+            return False
+        scene = replace(scene, light=replace(light, azimuth=0.0))
+        return self.settings.symmetry and is_copy(scene, scene, SWAP)
 
     def _run(self, run: Run) -> Outcome:
-        # The matrices here are small: more BLAS threads would only spin.
+        # The matrices here are small, so more BLAS threads would only spin.
         with self._libraries.limit(limits=1, user_api="blas"):
             return self.complete(run)
 
 
 class TimeDomainSolver(RunSolver):
-    """The `Solver` protocol, for anything that can step a Yee grid."""
+    """The `Solver` protocol, for anything that can step a Yee grid and hand over its samples."""
 
     @abstractmethod
-    def start(self, run: Run) -> AbstractContextManager[Stepper]: ...
+    def start(self, run: Run) -> AbstractContextManager[Stepper]:
+        """Set a run's fields up, ready for their first time step."""
 
     @classmethod
     def on_grid(cls, scene: Scene, settings: Settings) -> Run:
-        """Thick outer layers are left off, unless they send back so many orders that cells win."""
+        """Leave thick outer layers off the grid, unless that would cost more than stepping them.
+
+        Each diffraction order that such a layer sends back needs a run of its own.
+        """
         whole, peeled = Run(scene, scene), peel(scene)
         if not peeled:
             return whole
@@ -194,5 +182,6 @@ class TimeDomainSolver(RunSolver):
         return ports.complete(run, self.record, self.settings)
 
     def record(self, run: Run) -> Recording:
+        """Step the run's one source until its fields have settled."""
         with self.start(run) as stepper:
             return settle(run, stepper, self.settings)

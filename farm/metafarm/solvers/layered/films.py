@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from metafarm.common.arrays import Complex, Flags, Real
+from metafarm.response.plane_waves import CONDUCTOR, TINY_LOSS, PlaneWaves
 from metafarm.solvers.layered.section import Slab
-
-CONDUCTOR = 1e10j  # the admittance of a perfect conductor: huge, and with no loss
 
 
 @dataclass(frozen=True)
@@ -57,20 +56,15 @@ class Films:
     along: Real
     is_p: Flags
 
-    def wave(self, medium: int, loss: float = 1e-14) -> tuple[Complex, Complex]:
-        """Each wave's kz and admittance in a medium.
-
-        `loss` is added to ε. It picks the decaying root, and keeps an order at its cut-off finite.
-        """
-        eps = self.eps[..., medium] + 1j * loss
-        kz = np.sqrt(self.omega**2 * eps - self.along)
-        return kz, np.where(self.is_p, self.omega * eps / kz, kz / self.omega)
+    def wave(self, medium: int, loss: float = TINY_LOSS) -> PlaneWaves:
+        """The waves in one medium, to whose ε an imaginary part `loss` is added."""
+        return PlaneWaves(self.omega, self.eps[..., medium], self.along, self.is_p, loss)
 
     def half_space(self, medium: int) -> Complex:
         """Each wave's admittance in a half-space, which may be a perfect conductor."""
         if self.pec[medium]:
             return np.full(self.along.shape, CONDUCTOR)
-        return self.wave(medium)[1]
+        return self.wave(medium).admittance
 
     def through(self, slabs: Sequence[Slab], load: Complex | complex) -> tuple[Complex, Complex]:
         """Look through uniform slabs, nearest first, at the admittance `load` beyond them.
@@ -82,11 +76,9 @@ class Films:
         transfer = np.ones(self.along.shape, complex)
         load = load * transfer
         for slab in reversed(slabs):
-            kz, own = self.wave(slab.media[0])
-            odd = -np.expm1(2j * kz * slab.thickness) / 2
-            near = 1 - odd + odd * load / own
-            transfer = transfer * np.exp(1j * kz * slab.thickness) / near
-            load = (odd * own + (1 - odd) * load) / near
+            waves = self.wave(slab.media[0])
+            (e, h), decay = waves.carry((1.0, load), slab.thickness, backwards=True)
+            load, transfer = h / e, transfer * decay / e
         return load, transfer
 
     def surroundings(self, lower: Sequence[Slab], upper: Sequence[Slab], end: int) -> Surroundings:

@@ -77,8 +77,8 @@ class Grating:
 
         def admittances(slab: Slab) -> Complex:
             if slab.uniform:
-                kz, own = films.wave(slab.media[0], LOSS)
-                return on_mesh(own * face_factors(kz, slab.thickness))
+                waves = films.wave(slab.media[0], LOSS)
+                return on_mesh(waves.admittance * face_factors(waves.kz, slab.thickness))
             media = slab.media[self.mesh.intervals]
             eps, conducting = section.eps[at, media], section.pec[media]
             if self.mesh.kind != "te" and section.plasmonic[at]:

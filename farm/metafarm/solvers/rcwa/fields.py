@@ -8,9 +8,10 @@ import numpy as np
 import shapely
 
 from metafarm.common.arrays import Complex, Real
+from metafarm.response.plane_waves import CONDUCTOR
 from metafarm.scene import Layer
 from metafarm.scene.cell import Polarization
-from metafarm.solvers.layered.films import CONDUCTOR, Films
+from metafarm.solvers.layered.films import Films
 from metafarm.solvers.layered.section import Slab
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.rcwa.basis import Sector
@@ -152,7 +153,7 @@ class _Planes:
             return e, load * e, eps
         # The incident wave adds the standing wave that it would make on a mirror at the core.
         if not far:
-            to_face = np.exp(-1j * films.wave(0)[0].real * distance)
+            to_face = np.exp(-1j * films.wave(0).kz.real * distance)
         upward = films.through(near[::-1], CONDUCTOR)[0]
         standing = lit * 2 * half_space * to_face / (upward + load)
         return e + standing, upward * standing - load * e, eps

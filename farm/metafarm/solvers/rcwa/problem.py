@@ -217,7 +217,7 @@ class Problem:
         macrocell, orders = self.scene.macrocell, self.expansion.orders
         if not macrocell:
             return np.empty((len(omega), 2, 0, 0, 2), complex)
-        kz = self.stack.films(omega, k, np.array(False)).wave(self.stack.end)[0]
+        kz = self.stack.films(omega, k, np.array(False)).wave(self.stack.end).kz
         # The zeroth order's own delay is taken out, so that a uniform array gives its t.
         travel = np.exp(1j * (kz - kz[:, :1].real) * macrocell.readout)
         travel[:, 0] = 1

@@ -8,15 +8,23 @@ shrinks a slanted wall. There the cell is cut into slices across the field, adde
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.ndimage import correlate1d
 
 from metafarm.common.arrays import Complex, Flags, Pair, Real
 from metafarm.scene import Layer, Medium
+from metafarm.scene.medium import rotation
 from metafarm.scene.outlines import edges
 from metafarm.solvers.fdtd.grid.basis import EPS_INF, Basis
+from metafarm.solvers.fdtd.grid.crystals import (
+    crystal_coefficients,
+    inverse,
+    is_turned,
+    mixed_inverse,
+)
 from metafarm.solvers.fdtd.grid.mesh import Mesh
 from metafarm.solvers.fdtd.grid.plasmonic import add_metal
 from metafarm.solvers.fdtd.grid.raster import coverage
@@ -38,15 +46,27 @@ class Slab:
         tensor: The xx, yy and xy parts of ε∞ at the nodes, where dielectrics meet.
         walls: Which x and y edges leave a low-loss metal, as [component, y, x].
         opaque: The layer is metal throughout.
+        turned: The layer holds a turned crystal.
     """
 
     values: Real
     tensor: Real | None = None
     walls: Flags | None = None
     opaque: bool = False
+    turned: bool = False
 
 
 def uniform_slab(medium: Medium, basis: Basis) -> Slab:
+    """Return the slab of a layer that is one medium throughout."""
+    if medium.anisotropic:
+        values, tensor = crystal_coefficients(medium.tensor(basis.omega), basis)
+        coupled = tensor[:, None, None] if tensor[2] else None
+        return Slab(
+            values[..., None, None],
+            coupled,
+            opaque=medium.is_metal(basis.omega),
+            turned=is_turned(medium),
+        )
     values = basis.fit(medium.permittivity(basis.omega)[None])
     values = np.broadcast_to(values.reshape(-1, 1, 1, 1), (basis.size, 3, 1, 1))
     return Slab(values, opaque=medium.is_metal(basis.omega))
@@ -71,12 +91,16 @@ def average(layer: Layer, dz: float, period: Pair, mesh: Mesh, basis: Basis) -> 
     if len(rest) < 2:
         slab = uniform_slab([*rest, *noble, layer.fill][0], basis)
     else:
-        slab = _mix(rest, shares, dz, mesh, basis, coupled=not noble and not _is_rectilinear(layer))
+        upright = np.sin(np.radians(layer.sidewall)) ** 2
+        coupled = any(map(is_turned, rest)) or (not noble and not _is_rectilinear(layer))
+        slab = _mix(rest, shares, dz, mesh, basis, upright, coupled=coupled)
     for medium in noble:
         (pixels,), pure = shares([medium]), uniform_slab(medium, basis).values[:, 0, 0, 0]
-        values, walls = add_metal(slab.values, pure, [_cell_sums(pixels, at) / 4 for at in SITES])
-        slab = Slab(values, walls=walls if slab.walls is None else walls | slab.walls)
-    return slab
+        covered = [_cell_sums(pixels, at) / 4 for at in SITES]
+        values, walls = add_metal(slab.values, pure, covered)
+        tensor = None if slab.tensor is None else _beside_metal(slab.tensor, values, covered)
+        slab = Slab(values, tensor, walls if slab.walls is None else walls | slab.walls)
+    return replace(slab, turned=any(map(is_turned, rest)))
 
 
 def _mix(
@@ -85,42 +109,111 @@ def _mix(
     dz: float,
     mesh: Mesh,
     basis: Basis,
+    upright: float,
     *,
     coupled: bool,
 ) -> Slab:
-    eps = np.array([_compensated(medium, dz, mesh, basis.omega) for medium in media])
-    pure = np.vstack([basis.fit(row[None]) for row in eps])
+    """Average the media of one layer.
+
+    Args:
+        shares: Gives the media's coverage of the pixels into which each cell is split.
+        upright: The share of the walls' squared normal that lies in the plane. It is 1 unless they
+            slope, and removes about half of a staircase's error.
+        coupled: Whether the xy part of 1/ε is wanted.
+    """
+    anisotropic = any(medium.anisotropic for medium in media)
+    # `eps` is [component, material, frequency], and `pure` is [material, coefficient, component].
+    if anisotropic:
+        tensors = np.array([_compensated_tensor(m, dz, mesh, basis.omega) for m in media])
+        eps = np.moveaxis(tensors.diagonal(axis1=2, axis2=3), 2, 0)
+        in_plane = np.array([eps[0], eps[1], tensors[:, :, 0, 1]])
+        fitted = [crystal_coefficients(tensor, basis) for tensor in tensors]
+        pure, eps_inf = (np.array(each) for each in zip(*fitted, strict=True))
+    else:
+        eps = np.array([[_compensated(medium, dz, mesh, basis.omega) for medium in media]] * 3)
+        pure = np.vstack([basis.fit(row[None]) for row in eps[0]])[..., None].repeat(3, axis=2)
     pixels = sharp = shares(media)
     metal = any(medium.is_metal(basis.omega) for medium in media)
     for axis in () if metal else (1, 2):
         pixels = correlate1d(pixels, [BLUR, 1 - 2 * BLUR, BLUR], axis, mode="wrap").round(9)
     fractions = [_normalised(_cell_sums(pixels, site)) for site in SITES]
-    values = np.stack([np.tensordot(pure.T, fraction, 1) for fraction in fractions], axis=1)
+    values = np.stack([np.tensordot(pure[..., at].T, fractions[at], 1) for at in range(3)], axis=1)
     mixed = [fraction.max(axis=0) < 1 for fraction in fractions]
 
     if metal:
         for axis in (0, 1):
             slices = _slices(shares(media, (2, SLICES) if axis else (SLICES, 2)), axis)[mixed[axis]]
-            in_series = _fitted(slices, lambda cells: 1 / (1 / (cells @ eps)).mean(axis=1), basis)
+            in_series = _fitted(slices, partial(_in_series, eps[axis]), basis)
             values[:, axis][:, mixed[axis]] = in_series.T
-        return Slab(values)
-
-    def diagonal(cells: Real) -> Complex:
-        along, parts = cells[:, :1], cells[:, 1:]
-        return 1 / (along * (parts @ (1 / eps)) + (1 - along) / (parts @ eps))
+        if not any(map(is_turned, media)):
+            return Slab(values)
+        metals = [medium.is_metal(basis.omega) for medium in media]
+        covered = [fraction[metals].sum(axis=0) for fraction in fractions]
+        tensor = np.tensordot(eps_inf.T, fractions[2], 1)
+        return Slab(values, _beside_metal(tensor, values, covered))
 
     products = _normal_products(sharp, mesh)
     normals = [_cell_sums(products, site) for site in SITES]
     normals = [normal / (normal[0] + normal[1] + 1e-30) for normal in normals]
     for axis in (0, 1):
-        cells = np.vstack([normals[axis][axis][mixed[axis]], fractions[axis][:, mixed[axis]]]).T
-        values[:, axis][:, mixed[axis]] = _fitted(cells, diagonal, basis).T
+        if anisotropic:
+            wall, rule = normals[axis], partial(_between_crystals, in_plane, axis)
+        else:
+            wall, rule = upright * normals[axis][axis, None], partial(_between_dielectrics, eps[0])
+        cells = np.vstack([wall[:, mixed[axis]], fractions[axis][:, mixed[axis]]]).T
+        values[:, axis][:, mixed[axis]] = _fitted(cells, rule, basis).T
     if not coupled:
         return Slab(values)
-    across = np.tensordot(pure[:, EPS_INF], fractions[2], 1)
-    along = 1 / np.tensordot(1 / pure[:, EPS_INF], fractions[2], 1)
+    if anisotropic:
+        nodes = fractions[2].reshape(len(media), -1).T, normals[2].reshape(3, -1)
+        tensor = inverse(mixed_inverse(eps_inf.T[..., None], *nodes))
+        return Slab(values, tensor.reshape(normals[2].shape).round(9))
+    across = np.tensordot(pure[:, EPS_INF, 0], fractions[2], 1)
+    along = 1 / np.tensordot(1 / pure[:, EPS_INF, 0], fractions[2], 1)
+    along = along if upright == 1 else 1 / (upright / along + (1 - upright) / across)
     identity = np.array([1.0, 1.0, 0.0])[:, None, None]
     return Slab(values, across * identity + (along - across).round(9) * normals[2])
+
+
+def _in_series(eps: Complex, cells: Real) -> Complex:
+    """The ε of cells, given as [cell, slice, material], whose slices lie across the field."""
+    return 1 / (1 / (cells @ eps)).mean(axis=1)
+
+
+def _between_dielectrics(eps: Complex, cells: Real) -> Complex:
+    """The ε of cells given as the squared normal along the field, then each material's share."""
+    along, parts = cells[:, :1], cells[:, 1:]
+    return 1 / (along * (parts @ (1 / eps)) + (1 - along) / (parts @ eps))
+
+
+def _between_crystals(tensors: Complex, axis: int, cells: Real) -> Complex:
+    """The ε along an axis, of cells given as the normal's three products and then the shares."""
+    eps = 1 / mixed_inverse(tensors, cells[:, 3:], cells[:, :3].T)[axis]
+    return eps.round(12)  # so that rounding does not pass for dispersion
+
+
+def _beside_metal(tensor: Real, values: Real, covered: list[Real]) -> Real:
+    """Return a crystal's ε∞ at the nodes of a layer that also holds metal.
+
+    A node whose edges hold metal loses its xy part, which could be unstable there. It takes the
+    largest ε∞ of its edges, so that a crystal in the next layer is coupled weakly enough to them.
+
+    Args:
+        values: The layer's coefficients, with the metal in them.
+        covered: The metal's share of the cell round each Ex and each Ey.
+    """
+    x, y = covered[0] > 0, covered[1] > 0
+    clear = ~(x | np.roll(x, 1, axis=1) | y | np.roll(y, 1, axis=0))
+    xx, yy = (np.maximum(v, np.roll(v, 1, 1 - at)) for at, v in enumerate(values[EPS_INF, :2]))
+    return np.where(clear, tensor, [xx, yy, 0 * xx])
+
+
+def _compensated_tensor(medium: Medium, dz: float, mesh: Mesh, omega: Real) -> Complex:
+    """`_compensated` along each of a medium's principal axes, as [frequency, 3, 3]."""
+    principal = np.array([_compensated(m, dz, mesh, omega) for m in (medium.components * 3)[:3]])
+    axes = np.eye(3)
+    axes[:2, :2] = rotation(medium.turn)
+    return (axes * principal.T[:, None]) @ axes.T
 
 
 def _compensated(medium: Medium, dz: float, mesh: Mesh, omega: Real) -> Complex:

@@ -22,8 +22,9 @@ class Basis:
         """Without `conductivity`, a heavily damped Drude pole stands in for it."""
         band = np.sort(scene.light.omega)
         omega = band[np.unique(np.linspace(0, len(band) - 1, SAMPLES).round().astype(int))]
-        poles = [(p.frequency, p.damping) for medium in scene.media for p in medium.poles]
-        conducts = any(medium.conductivity for medium in scene.media)
+        media = [part for medium in scene.media for part in medium.components]
+        poles = [(p.frequency, p.damping) for medium in media for p in medium.poles]
+        conducts = any(medium.conductivity for medium in media)
         if conducts and not conductivity:
             poles.append((0.0, 10 * band[-1]))
         self.omega, self.dispersive = omega, bool(conducts or poles)

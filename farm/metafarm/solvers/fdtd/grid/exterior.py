@@ -11,6 +11,7 @@ import numpy as np
 
 from metafarm.common.arrays import Complex, Pair, Real
 from metafarm.response import Monitor, wavenumbers
+from metafarm.response.plane_waves import PlaneWaves, State, turned
 from metafarm.scene import Layer, Light, Medium, Scene
 
 NEAR_CUT_OFF = 0.3  # the value of |kz²/k²| at which an order's wavenumber is wholly the grid's
@@ -54,35 +55,36 @@ class Face:
         across2 = (1 - near) * (kx**2 + ky**2) + near * exact2
         angle = np.arctan2(ky, kx)
         self._cos, self._sin = np.cos(angle), np.sin(angle)
-        self._dz, self._inner = step[2], _Waves(medium, self._omega, across2)
+        self._dz, self._inner = step[2], _waves(medium, self._omega, across2)
+        self._outgoing = _outgoing(medium, self._inner)
         self._half_step = np.sqrt(np.sqrt(1 - (self._inner.kz * self._dz / 2) ** 2))
         # Thick layers need the true wavenumbers throughout.
         self._lateral = (0.0, 0.0) if exterior else step[:2]
         across2 = exact2 if exterior else across2
         exterior = exterior or Exterior((), medium)
-        self._far = _Waves(exterior.medium, self._omega, across2).outgoing()
-        layers = [(_Waves(a.fill, self._omega, across2), a.thickness) for a in exterior.layers]
+        self._far = _outgoing(exterior.medium, _waves(exterior.medium, self._omega, across2))
+        layers = [(layer, _waves(layer.fill, self._omega, across2)) for layer in exterior.layers]
         ones = np.ones_like(self._far[0])
         self._leaving, self._arriving, self.gain = self._far, (ones, -ones), ones
-        for waves, thickness in layers[::-1]:
-            self._leaving, gain = waves.carry(self._leaving, thickness, inwards=True)
+        for layer, waves in layers[::-1]:
+            self._leaving, gain = _carry(layer, waves, self._leaving, inwards=True)
             self.gain = self.gain * gain
-        for waves, thickness in layers:
-            self._arriving, _ = waves.carry(self._arriving, thickness, inwards=False)
+        for layer, waves in layers:
+            self._arriving, _ = _carry(layer, waves, self._arriving, inwards=False)
 
-    def fields(self, monitor: Monitor) -> tuple[Complex, Complex]:
+    def fields(self, monitor: Monitor) -> State:
         """E and G on the face, from a monitor half a cell outside it."""
-        e, g = (_turned(f, self._cos, self._sin) for f in (monitor.e, monitor.h))
+        e, g = (turned(f, self._cos, self._sin) for f in (monitor.e, monitor.h))
         g = self._sign * g
         e = e - 0.5j * self._dz * self._inner.series * g
         g = g - 0.5j * self._dz * self._inner.shunt * e
         return e * self._half_step, g / self._half_step
 
-    def split(self, fields: tuple[Complex, Complex]) -> tuple[Complex, Complex]:
+    def split(self, fields: State) -> tuple[Complex, Complex]:
         """The amplitudes of the leaving part, and of the arriving part."""
         return _split(fields, self._leaving)
 
-    def echo(self, fields: tuple[Complex, Complex]) -> Real:
+    def echo(self, fields: State) -> Real:
         """By how much the absorbing boundary's echo of each wave changes r, times incident power.
 
         Returns:
@@ -90,7 +92,7 @@ class Face:
             first counts only the gain or loss of a wave that is far from travelling, since the
             rest of its echo moves a resonance much less than the grid does.
         """
-        outgoing, kz = self._inner.outgoing(), self._inner.kz
+        outgoing, kz = self._outgoing, self._inner.kz
         leaving, arriving = _split(fields, outgoing)
         change = abs(leaving * arriving * (outgoing[0] + outgoing[1])) / 2
         flux = (fields[0] * fields[1].conj()).real
@@ -103,10 +105,10 @@ class Face:
         crossed = self._arriving[0] * far_g - self._arriving[1] * far_e
         return abs(crossed) ** 2 / (4 * abs(far_e * far_g))
 
-    def outside(self, leaving: Complex, arriving: Complex) -> Monitor:
+    def outside(self, leaving: Complex, arriving: Complex | float) -> Monitor:
         """The exact fields on the exterior's outer face. `arriving` is in units of `gain`."""
         e, g = (
-            _turned(leaving * self.gain * far + arriving * near, self._cos, -self._sin)
+            turned(leaving * self.gain * far + arriving * near, self._cos, -self._sin)
             for far, near in zip(self._far, self._arriving, strict=True)
         )
         return Monitor(e, self._sign * g, 0.0, (self._lateral[0], self._lateral[1], 0.0))
@@ -124,46 +126,28 @@ def face_of(
 _faces = lru_cache(maxsize=4)(Face)  # a study's structures share them
 
 
-def _turned(field: Complex, cos: Real, sin: Real) -> Complex:
-    """A field's two components along axes that are turned by each order's own angle."""
-    return np.stack(
-        [cos * field[:, 0] + sin * field[:, 1], cos * field[:, 1] - sin * field[:, 0]], 1
-    )
-
-
-def _split(
-    fields: tuple[Complex, Complex], leaving: tuple[Complex, Complex]
-) -> tuple[Complex, Complex]:
+def _split(fields: State, leaving: State) -> tuple[Complex, Complex]:
     """Write (E, G) as a·leaving + b·(1, −1). No passive exterior makes those two parallel."""
     a = (fields[0] + fields[1]) / (leaving[0] + leaving[1])
     return a, fields[0] - a * leaving[0]
 
 
-class _Waves:
-    """In a uniform medium, going outwards, dE/dz = i·series·G and dG/dz = i·shunt·E."""
+def _waves(medium: Medium, omega: Real, across2: Real) -> PlaneWaves:
+    """The TM and TE waves of each order in a medium."""
+    omega, is_p = omega[:, None], np.array([True, False])[:, None, None]
+    return PlaneWaves(omega, medium.permittivity(omega), np.expand_dims(across2, -3), is_p)
 
-    def __init__(self, medium: Medium, omega: Real, across2: Real) -> None:
-        self._pec, eps = medium.pec, medium.permittivity(omega)
-        # The tiny loss picks the decaying root, and keeps an order at its cut-off finite.
-        kz2 = omega**2 * (eps + 1e-14j) - across2
-        self.kz = np.sqrt(kz2)[:, None]
-        self.series = np.stack(np.broadcast_arrays(kz2 / (omega * eps), omega), axis=1)
-        self.shunt = np.stack(np.broadcast_arrays(omega * eps, kz2 / omega), axis=1)
 
-    def outgoing(self) -> tuple[Complex, Complex]:
-        """(E, G) of a wave that leaves, scaled so that both stay finite at its cut-off."""
-        e, g = np.ones_like(self.series), np.ones_like(self.series)
-        e[:, 0], g[:, 1] = self.kz[:, 0] / self.shunt[:, 0], self.kz[:, 0] / self.series[:, 1]
-        return (0 * e, 1 + 0 * g) if self._pec else (e, g)
+def _outgoing(medium: Medium, waves: PlaneWaves) -> State:
+    """The state of a wave that leaves into a medium. On a perfect conductor, E is zero."""
+    e, g = waves.forward()
+    return (0 * e, 1 + 0 * g) if medium.pec else (e, g)
 
-    def carry(
-        self, fields: tuple[Complex, Complex], thickness: float, *, inwards: bool
-    ) -> tuple[tuple[Complex, Complex], Complex]:
-        """The fields on the other side of a layer, times exp(i·kz·thickness), and that factor."""
-        if self._pec:
-            return self.outgoing(), 0 * self.kz
-        change = np.expm1(2j * self.kz * thickness) / 2
-        cosine, sine = 1 + change, change / self.kz * (-1 if inwards else 1)
-        e, g = fields
-        carried = cosine * e + sine * self.series * g, cosine * g + sine * self.shunt * e
-        return carried, np.exp(1j * self.kz * thickness)
+
+def _carry(
+    layer: Layer, waves: PlaneWaves, state: State, *, inwards: bool
+) -> tuple[State, Complex]:
+    """`PlaneWaves.carry`, for a layer that may be a perfect conductor."""
+    if layer.fill.pec:
+        return _outgoing(layer.fill, waves), 0 * waves.kz
+    return waves.carry(state, layer.thickness, backwards=inwards)

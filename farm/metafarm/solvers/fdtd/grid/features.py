@@ -59,7 +59,10 @@ def find_features(scene: Scene, step: float, cells: float) -> Features:
         scale = min(_spacer(scene, at), *skins, thickness if skins else np.inf)
         plasmonic |= bool(skins)
         over = min(step, _plasmon_wavelength(scene, at) / (PER_PLASMON * cells)) if skins else None
-        finest = [_add_outline(found, o, scene, scale, step, cells, over) for o in outlines]
+        finest = [
+            _add_outline(found, outline, layer.wall_run, scene, scale, step, cells, over)
+            for outline in outlines
+        ]
         found.faces[at] = min(finest)
     needed = plasmonic or min(found.faces.values(), default=step) < NEEDED_BELOW * step
     return found if needed and found.faces else Features()
@@ -110,6 +113,7 @@ def _plasmon_wavelength(scene: Scene, at: int) -> float:
 def _add_outline(
     found: Features,
     outline: shapely.Geometry,
+    wall_run: float,
     scene: Scene,
     scale: float,
     step: float,
@@ -119,6 +123,7 @@ def _add_outline(
     """Add one outline's demands, and return its finest step.
 
     Args:
+        wall_run: How far sloped walls move into the outline, from one face to the other.
         scale: A length that every wall must resolve with `cells` cells.
         over: For a low-loss metal, the largest step anywhere over it.
     """
@@ -139,7 +144,10 @@ def _add_outline(
         # A wall needs fine steps across itself, and not along itself.
         facing = run[:, 1 - axis] / np.hypot(*run.T)
         steps = wanted / np.maximum(facing, 1e-9)
-        found.demands[axis].append(np.column_stack([low, high, steps])[steps < step])
+        # A sloped wall needs them over all of the ground that it crosses.
+        inwards = (pieces[:, 3 - axis] - pieces[:, 1 - axis]) * (2 * axis - 1) / np.hypot(*run.T)
+        crossed = low + np.minimum(wall_run * inwards, 0), high + np.maximum(wall_run * inwards, 0)
+        found.demands[axis].append(np.column_stack([*crossed, steps])[steps < step])
         found.walls[axis].append(np.column_stack([low, wanted])[~slanted & (facing > 0.5)])
         if over:
             bounds = shapely.bounds(shapely.get_parts(outline))[:, axis::2]

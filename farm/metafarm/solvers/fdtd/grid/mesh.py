@@ -12,6 +12,7 @@ from metafarm.common.arrays import Pair, Real
 from metafarm.common.errors import StudyError
 from metafarm.scene import Layer, Medium, Scene
 from metafarm.solvers.fdtd.grid.axis import Axis, divide, graded_axis, wanted_steps
+from metafarm.solvers.fdtd.grid.crystals import is_turned
 from metafarm.solvers.fdtd.grid.features import Features, find_features, narrowest
 from metafarm.solvers.fdtd.grid.plasmonic import CORNER, is_plasmonic
 from metafarm.solvers.fdtd.levels import level_of
@@ -26,6 +27,8 @@ CONFORMAL_RATIO = 1.5
 # The grid's phase error grows with the distance travelled. Past this many radians through the
 # patterned layers, the steps shrink so that it grows no more.
 DEEP = 15.0
+# Of the time step. Beside a wall, a turned crystal's coupling can make a few cells a little faster.
+TURNED_MARGIN = 0.9
 
 Mirrors = tuple[float | None, float | None] | list[float | None]
 
@@ -68,6 +71,7 @@ def plan_mesh(
         staggered: The y mirror lies midway between two nodes instead.
         even: Keep the steps along x and y even, as a macrocell and a given `solver.step` also do.
     """
+    turned, scene = any(map(is_turned, scene.media)), _with_densest_media(scene)
     envelope, step = scene.envelope, settings.step or _lateral_step(scene, settings)
     _check_time_step(scene, step, step)
     if even or settings.step or scene.macrocell:
@@ -109,8 +113,25 @@ def plan_mesh(
     noble = frozenset(m.name for m in patterned if is_plasmonic(m, scene.light.omega))
     if noble:
         dt *= math.sqrt(CORNER)  # light is faster on the weakened edges at its corners
+    if turned:
+        dt *= TURNED_MARGIN
     _check_time_step(scene, dt, min(thinnest, x.smallest, y.smallest))
     return Mesh(x, y, tuple(layers), (below, above), dt, not features.unresolved, noble)
+
+
+def _with_densest_media(scene: Scene) -> Scene:
+    """Replace each dielectric that varies within the study by its densest version.
+
+    All structures of the study then get one grid. A medium that is far denser still keeps its own.
+    """
+    densest, omega, media = {m.name: m for m in scene.envelope.densest}, scene.light.omega, {}
+    for medium in scene.media:
+        other = densest.get(medium.name)
+        if not other or medium.is_metal(omega) or other.is_metal(omega):
+            continue
+        if abs(medium.index(omega)).max() <= SLACK * abs(other.index(omega)).max():
+            media[medium] = other
+    return scene.with_media(media) if media else scene
 
 
 def _check_time_step(scene: Scene, dt: float, smallest: float) -> None:

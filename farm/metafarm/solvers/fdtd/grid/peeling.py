@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from metafarm.response import in_plane_wavenumber
+from metafarm.response import order_exists
 from metafarm.scene import Layer, Medium, Scene
 from metafarm.solvers.fdtd.grid.exterior import Exterior
 from metafarm.solvers.fdtd.grid.mesh import radians
@@ -24,7 +24,7 @@ def peel(scene: Scene) -> Run | None:
 
     On each side that has some, the first of them becomes the half-space of the run's scene.
     """
-    patterned = [at for at, layer in enumerate(scene.layers) if layer.regions]
+    patterned = [at for at, layer in enumerate(scene.layers) if not _is_film(layer)]
     low, high = (patterned[0], patterned[-1] + 1) if patterned else (0, 0)
     media, exteriors, ports = [scene.below, scene.above], [], set()
     for side, layers in enumerate((scene.layers[:low][::-1], scene.layers[high:])):
@@ -36,15 +36,22 @@ def peel(scene: Scene) -> Run | None:
     if not any(exteriors):
         return None
     below, above = (len(exterior.layers) if exterior else 0 for exterior in exteriors)
-    kept = slice(below, len(scene.layers) - above)
+    kept, envelope = slice(below, len(scene.layers) - above), scene.envelope
     core = replace(
         scene,
         below=media[0],
         above=media[1],
         layers=scene.layers[kept],
-        shared_envelope=replace(scene.envelope, thicknesses=scene.envelope.thicknesses[kept]),
+        shared_envelope=replace(
+            envelope, thicknesses=envelope.thicknesses[kept], wall_runs=envelope.wall_runs[kept]
+        ),
     )
     return Run(core, core, exteriors=(exteriors[0], exteriors[1]), ports=frozenset(ports))
+
+
+def _is_film(layer: Layer) -> bool:
+    """Whether a layer is uniform and isotropic, so that each plane wave crosses it on its own."""
+    return not layer.regions and not layer.fill.anisotropic
 
 
 def _cut(scene: Scene, outwards: Sequence[Layer], *, lit: bool) -> int | None:
@@ -61,11 +68,13 @@ def _ports(scene: Scene, side: int, layers: Sequence[Layer]) -> set[Port]:
     """The orders that cross these layers and come back, at any wavelength and angle of the band."""
     if any(layer.fill.pec for layer in layers):
         return set()
-    omega, tilt = scene.light.omega, in_plane_wavenumber(scene)
+    omega, tilt = scene.light.omega, scene.in_plane_wavevector
     decay = -np.log(FAINT) / 2
     depth = sum(layer.thickness for layer in layers)
     reach = (
-        max(_wavenumber(layer.fill, scene) for layer in layers) + abs(tilt).max() + decay / depth
+        max(_wavenumber(layer.fill, scene) for layer in layers)
+        + np.hypot(*tilt.T).max()
+        + decay / depth
     )
     last = [
         0 if uniform else int(reach * period / (2 * np.pi))
@@ -73,13 +82,14 @@ def _ports(scene: Scene, side: int, layers: Sequence[Layer]) -> set[Port]:
     ]
     m, n = (array.ravel() for array in np.meshgrid(*(np.arange(-end, end + 1) for end in last)))
     kx, ky = 2 * np.pi * m / scene.period[0], 2 * np.pi * n / scene.period[1]
-    across2 = (tilt[:, None] + kx) ** 2 + ky**2
+    across2 = (tilt[:, :1] + kx) ** 2 + (tilt[:, 1:] + ky) ** 2
     lost = sum(
         np.sqrt((omega**2 * layer.fill.permittivity(omega))[:, None] - across2).imag
         * layer.thickness
         for layer in layers
     )
-    returns = (np.min(lost, axis=0) < decay) | ((m == 0) & (n == 0) & (side == 0))
+    returns = (np.min(lost, axis=0) < decay) & order_exists(scene, m, n)
+    returns |= (m == 0) & (n == 0) & (side == 0)
     orders = zip(m[returns].tolist(), n[returns].tolist(), strict=True)
     return {(side, kind, x, y) for x, y in orders for kind in (0, 1)}
 

@@ -5,6 +5,7 @@ extruded, so a few distinct planes serve the whole volume.
 """
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from metafarm.scene import Layer, Scene
 from metafarm.solvers.fdtd.grid.averaging import Slab, average, uniform_slab
 from metafarm.solvers.fdtd.grid.basis import EPS_INF, Basis
 from metafarm.solvers.fdtd.grid.conformal import OPEN, Opening, opening
+from metafarm.solvers.fdtd.grid.crystals import inverse
 from metafarm.solvers.fdtd.grid.mesh import Mesh
 from metafarm.solvers.fdtd.grid.plasmonic import CORNER
+from metafarm.solvers.fdtd.grid.sidewalls import sliced_layers
 from metafarm.solvers.fdtd.grid.stretching import scales, straightened
 
 SHUT = 1e-20  # the opening of an edge or face inside a perfect conductor
@@ -49,13 +52,18 @@ class Stack:
 
 
 def stack_planes(scene: Scene, mesh: Mesh, basis: Basis) -> Stack:
-    layers = [Layer(0, scene.below), *scene.layers, Layer(0, scene.above)]
-    all_steps = [np.array(mesh.outer[:1]), *mesh.layers, np.array(mesh.outer[1:])]
+    """Average every layer, and the two half-spaces, into planes of coefficients."""
+    top = Layer(0, scene.above)
+    slices = [
+        (Layer(0, scene.below), np.array(mesh.outer[:1])),
+        *chain.from_iterable(sliced_layers(scene, mesh)),
+        (top, np.array(mesh.outer[1:])),
+    ]
     planes: list[Plane] = []
     kinds: list[int] = []
     under: tuple[Slab, float] | None = None
     touching: list[Opening] = []
-    for layer, steps in zip(layers, all_steps, strict=True):
+    for layer, steps in slices:
         drawn, even = straightened(layer, mesh)
         if not len(steps):
             touching.append(opening(drawn, scene.period, even, sheet=True))
@@ -69,11 +77,11 @@ def stack_planes(scene: Scene, mesh: Mesh, basis: Basis) -> Stack:
         kinds.append(len(planes))
         share = steps[0] / (steps[0] + lower_step)
         planes.append(_plane(lower, slab, share, [*touching, gaps], mesh))
-        if len(steps) > 1 or layer is layers[-1]:
+        if len(steps) > 1 or layer is top:
             kinds += [len(planes)] * (len(steps) - 1)
             planes.append(_plane(slab, slab, 1.0, [gaps], mesh))
         under, touching = (slab, steps[-1]), [gaps]
-    return Stack(planes, kinds, np.concatenate(all_steps))
+    return Stack(planes, kinds, np.concatenate([steps for _, steps in slices]))
 
 
 def _plane(lower: Slab, upper: Slab, share: float, openings: list[Opening], mesh: Mesh) -> Plane:
@@ -82,6 +90,8 @@ def _plane(lower: Slab, upper: Slab, share: float, openings: list[Opening], mesh
     weight = np.array([share, share, 1.0])[:, None, None]
     values = weight * upper.values + (1 - weight) * lower.values
     if lower is not upper:
+        if lower.turned or upper.turned:
+            values = _with_shared_tensor(values, lower, upper, share)
         values = _with_corners(values, lower, upper)
     mu = None
     if any(gaps is not OPEN for gaps in openings):
@@ -100,9 +110,27 @@ def _plane(lower: Slab, upper: Slab, share: float, openings: list[Opening], mesh
         values, mu = values * eps_scale, mu_scale if mu is None else mu * mu_scale
     coupling = None
     if lower.tensor is not None or upper.tensor is not None:
-        xx, yy, xy = share * _tensor(upper) + (1 - share) * _tensor(lower)
-        coupling = _stable(-xy / (xx * yy - xy**2), 1 / values[EPS_INF])
+        tensor = share * _tensor(upper) + (1 - share) * _tensor(lower)
+        coupling = _stable(inverse(tensor)[2], 1 / values[EPS_INF])
     return Plane(values, coupling, mu)
+
+
+def _with_shared_tensor(values: Real, lower: Slab, upper: Slab, share: float) -> Real:
+    """Correct the ε∞ of Ex and Ey on the face of a turned crystal.
+
+    The kernels use one over the inverse tensor's diagonal, which is ε_xx − ε_xy²/ε_yy for Ex. On a
+    face the tensor itself is averaged, so the second term must come from that average.
+    """
+
+    def lowering(tensor: Real) -> Real:
+        return tensor[2] ** 2 / tensor[1::-1]
+
+    below, above = _tensor(lower), _tensor(upper)
+    mixed = share * above + (1 - share) * below
+    x, y = share * lowering(above) + (1 - share) * lowering(below) - lowering(mixed)
+    values[EPS_INF, 0] += (x + np.roll(x, -1, axis=1)) / 2
+    values[EPS_INF, 1] += (y + np.roll(y, -1, axis=0)) / 2
+    return values
 
 
 def _with_corners(values: Real, lower: Slab, upper: Slab) -> Real:
@@ -122,7 +150,7 @@ def _tensor(slab: Slab) -> Real:
     return slab.values[EPS_INF, 2] * np.array([1.0, 1.0, 0.0])[:, None, None]
 
 
-def _stable(coupling: Real, inverse: Real) -> Real:
+def _stable(coupling: Real, diagonal: Real) -> Real:
     """Limit the coupling so that the electric energy stays positive.
 
     Each edge shares its diagonal term between its two nodes, in proportion to their need.
@@ -130,7 +158,7 @@ def _stable(coupling: Real, inverse: Real) -> Real:
     need = abs(coupling) + 1e-30
     room = 1.0
     for component, axis in ((0, 1), (1, 0)):
-        burden = (need + np.roll(need, -1, axis)) / inverse[component]
+        burden = (need + np.roll(need, -1, axis)) / diagonal[component]
         room = room * need / (burden + np.roll(burden, 1, axis))
     limit = 4 * 0.95 * np.sqrt(room)
     return coupling.clip(-limit, limit)

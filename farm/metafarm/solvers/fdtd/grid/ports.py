@@ -14,10 +14,11 @@ from itertools import product
 
 import numpy as np
 
-from metafarm.common.arrays import Integers, Real
-from metafarm.response import Monitor, Scattering, energy_error, scatter
+from metafarm.common.arrays import Flags, Integers, Real
+from metafarm.response import Monitor, energy_error, scatter
+from metafarm.solvers.fdtd.grid.crystals import is_turned
 from metafarm.solvers.fdtd.grid.exterior import Face, face_of
-from metafarm.solvers.fdtd.grid.run import Outcome, Port, Recording, Run, joined
+from metafarm.solvers.fdtd.grid.run import Outcome, Port, Recording, Run
 from metafarm.solvers.fdtd.grid.sources import Source
 from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.settings import Settings
@@ -33,12 +34,14 @@ def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -
     if run.cuts:  # a map shows one run's fields
         only = record(run)
         result = scatter(run.scene, run.bloch, *only.monitors)
-        return Outcome(result, only.settled and only.resolved, only.cell_steps, only.maps)
+        converged = only.settled and only.resolved
+        return Outcome(result, converged, only.cell_steps, tuple(only.monitors), only.maps)
     ports, cell_steps = _closed(run, run.ports), 0
+    echo_tolerance = level_of(settings).echo_tolerance
     recordings: dict[Source, Recording] = {}
     most = len(sources_for(run, ports)) + MOST_ADDED
     # Runs that are added later drive only the wavelengths that are still in doubt.
-    doubtful, pieces = np.ones(len(run.scene.light.wavelengths), bool), []
+    doubtful, answer = np.ones(len(run.scene.light.wavelengths), bool), None
     for _ in range(ROUNDS):
         for source in sources_for(run, ports):
             if source not in recordings:
@@ -49,25 +52,23 @@ def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -
             face_of(run.scene, side, run.bloch, main.monitors[side], run.exteriors[side])
             for side in (0, 1)
         ]
-        result, echoes = _combine(run, faces, ports, [r.monitors for r in recordings.values()])
-        harmful, whole = echoes
+        monitors, echoes = _combine(run, faces, ports, [r.monitors for r in recordings.values()])
+        result, (harmful, whole) = scatter(run.outer_scene, run.bloch, *monitors), echoes
+        spliced = answer is not None
+        answer = _spliced(answer, monitors, doubtful) if answer else monitors
         total = harmful.sum(axis=1)
-        clean = settings.conserves(run.outer_scene, result) & (
-            total < level_of(settings).echo_tolerance
-        )
+        clean = settings.conserves(run.outer_scene, result) & (total < echo_tolerance)
         clean &= (total <= 2 * FAINT) | (energy_error(run.outer_scene, result) < 3 * FAINT)
         if len(recordings) > 1:
             # A resonance between the grid and its exterior magnifies what each run lacks.
             earlier, _ = _combine(run, faces, ports, [r.earlier for r in recordings.values()])
-            clean &= result.distance(earlier) < 5 * settings.settling_tolerance
+            moved = result.distance(scatter(run.outer_scene, run.bloch, *earlier))
+            clean &= moved < 5 * settings.settling_tolerance
         if not all(recording.settled for recording in recordings.values()):
             break
-        loud = _loudest(
-            harmful[doubtful & ~clean], min(level_of(settings).echo_tolerance / 4, FAINT)
-        )
+        loud = _loudest(harmful[doubtful & ~clean], min(echo_tolerance / 4, FAINT))
         # An echo is cancelled wherever it shows, or the correction would end in a step.
         clean &= whole[:, loud].sum(axis=1) < FAINT
-        pieces.append((np.flatnonzero(doubtful & clean), result))
         doubtful &= ~clean
         if not doubtful.any():
             break
@@ -80,14 +81,26 @@ def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -
             run, recordings = replace(run, closeness=0.1), {}
         else:
             break
-    pieces.append((np.flatnonzero(doubtful), result))
-    together = joined([(at, Outcome(found.take(at), True, 0)) for at, found in pieces]).scattering
-    return Outcome(together, main.resolved and not doubtful.any(), cell_steps)
+    assert answer
+    if spliced:
+        result = scatter(run.outer_scene, run.bloch, *answer)
+    return Outcome(result, main.resolved and not doubtful.any(), cell_steps, tuple(answer))
+
+
+def _spliced(old: list[Monitor], new: list[Monitor], wavelengths: Flags) -> list[Monitor]:
+    """Return the old monitors, with the new ones' fields at the flagged wavelengths."""
+    mask = wavelengths[:, None, None, None]
+    return [
+        replace(a, e=np.where(mask, b.e, a.e), h=np.where(mask, b.h, a.h))
+        for a, b in zip(old, new, strict=True)
+    ]
 
 
 def sources_for(run: Run, ports: Iterable[Port]) -> list[Source]:
     """The incident wave's source, and those of the ports that the cell's mirrors leave distinct."""
-    uniform = run.scene.envelope.uniform
+    # A cell that is uniform along an axis has a mirror there, unless a crystal in it is turned.
+    aligned = not any(is_turned(medium) for medium in run.scene.media)
+    uniform = [along and aligned for along in run.scene.envelope.uniform]
     mirrors = run.mirrors() if ports else []
     mirrored = [
         m is not None or (uniform[at] and not run.bloch[at]) for at, m in enumerate(mirrors)
@@ -110,36 +123,51 @@ def _closed(run: Run, ports: Iterable[Port]) -> set[Port]:
 
 def _combine(
     run: Run, faces: list[Face], ports: set[Port], runs: list[list[Monitor]]
-) -> tuple[Scattering, Real]:
-    """Return the result, and both kinds of `Face.echo` that remain, as [kind, wavelength, wave]."""
+) -> tuple[list[Monitor], Real]:
+    """Add up the runs so that nothing arrives through any port except the incident light.
+
+    Returns:
+        The exact fields on the two outer faces, and both kinds of `Face.echo` that remain, as
+        [kind, wavelength, wave].
+    """
     fields = [
         np.array([face.fields(monitors[at]) for monitors in runs]) for at, face in enumerate(faces)
     ]
     arriving = [face.split((f[:, 0], f[:, 1]))[1] for face, f in zip(faces, fields, strict=True)]
-    # Light along x is TM, unless its plane of incidence is yz.
-    incident = (0, int(bool(run.bloch[1])), *_place(faces[0], 0, 0))
-    rows = [(side, kind, *_place(faces[side], m, n)) for side, kind, m, n in ports]
+    # Light along x is mostly TM, unless its plane of incidence is nearer to yz than to xz.
+    zeroth, kind = _place(faces[0], 0, 0), int(abs(run.bloch[1]) > abs(run.bloch[0]))
+    incident, crossed = (0, kind, *zeroth), (0, 1 - kind, *zeroth)
+    rows = [(side, p, *_place(faces[side], m, n)) for side, p, m, n in ports]
     rows = list(dict.fromkeys([incident, *rows]))
+    light = np.zeros(arriving[0].shape[1:], complex)
+    light[:, kind, *zeroth] = 1
+    conical = all(run.bloch)  # then light along x is part TM and part TE
+    if conical and crossed in rows:
+        parts = run.bloch[0], -run.bloch[1]
+        light[:, 1 - kind, *zeroth] = parts[1 - kind] / parts[kind]
+
     matrix = np.array([arriving[side][:, :, p, y, x] for side, p, y, x in rows]).transpose(2, 0, 1)
-    size = np.linalg.norm(matrix, axis=1)
-    first = (
-        np.linalg.pinv(matrix / size[:, None])[:, :, 0] if len(runs) > 1 else size / matrix[:, 0]
-    )
-    weights = first / size * faces[0].gain[:, *incident[1:]][:, None]
+    size, sent = np.linalg.norm(matrix, axis=1), light * faces[0].gain
+    wanted = np.array([sent[:, p, y, x] if side == 0 else 0 * size[:, 0] for side, p, y, x in rows])
+    if len(runs) > 1:
+        weights = np.einsum("wrp,pw->wr", np.linalg.pinv(matrix / size[:, None]), wanted) / size
+    else:
+        weights = wanted[0, :, None] / matrix[:, 0]
+    if conical and crossed not in rows:
+        # Whatever arrives in the other polarisation is incident light too, and not an echo.
+        light[:, 1 - kind, *zeroth] = (weights * arriving[0][:, :, 1 - kind, *zeroth].T).sum(axis=1)
+        rows.append(crossed)
 
     monitors, echoes = [], []
     for side, (face, each) in enumerate(zip(faces, fields, strict=True)):
         e, g = np.einsum("wr,rfwpyx->fwpyx", weights, each)
-        light = np.zeros(e.shape[1:])
-        if side == 0:
-            light[incident[1:]] = 1
-        monitors.append(face.outside(face.split((e, g))[0], light))
+        monitors.append(face.outside(face.split((e, g))[0], 0.0 if side else light))
         echoes.append(face.echo((e, g)))
-    for side, kind, y, x in rows:
-        echoes[side][..., kind, y, x] = 0
-    power = faces[0].incident_power()[:, *incident[1:]][:, None]
+    for side, p, y, x in rows:
+        echoes[side][..., p, y, x] = 0
+    power = (faces[0].incident_power()[:, :, *zeroth] * abs(light[:, :, *zeroth]) ** 2).sum(axis=1)
     flat = np.concatenate([echo.reshape(2, len(power), -1) for echo in echoes], axis=2)
-    return scatter(run.outer_scene, run.bloch, *monitors), flat / power
+    return monitors, flat / power[:, None]
 
 
 def _place(face: Face, m: int, n: int) -> tuple[int, int]:

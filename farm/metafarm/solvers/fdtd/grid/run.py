@@ -10,7 +10,7 @@ import numpy as np
 
 from metafarm.common.arrays import Complex, Integers, Pair, Real
 from metafarm.common.errors import FieldsDiverged
-from metafarm.response import Monitor, Scattering, grazing, incident_field, scatter
+from metafarm.response import Monitor, Scattering, grazing, scatter
 from metafarm.scene import Scene
 from metafarm.scene.symmetry import find_mirror
 from metafarm.solvers.fdtd.grid.exterior import Exterior
@@ -46,6 +46,7 @@ class Run:
         ports: The orders that those layers send back.
         closeness: Multiplies the tolerance to which the run settles.
         focus: The indices of the only wavelengths that matter, if not all do.
+        find_mirrors: Whether the grid is laid out on the cell's mirror planes.
     """
 
     scene: Scene
@@ -58,6 +59,7 @@ class Run:
     source: Source = field(default_factory=Source)
     closeness: float = 1.0
     focus: tuple[int, ...] = ()
+    find_mirrors: bool = True
 
     @property
     def wanted(self) -> Integers:
@@ -81,13 +83,14 @@ class Run:
         return replace(self.scene, below=below.medium, above=above.medium, layers=layers)
 
     def transposed(self) -> Run:
-        """Exchange x and y in all but the cuts, which are given in the solver's frame."""
+        """Return the run of the same scene with x and y exchanged."""
         scene = self.scene.transposed()
         return replace(
             self,
             scene=scene,
             whole=scene if self.whole is self.scene else self.whole.transposed(),
             bloch=self.bloch[::-1],
+            cuts=tuple(cut.transposed() for cut in self.cuts),
             band=self.band and self.band.transposed(),
             ports=frozenset((side, kind, n, m) for side, kind, m, n in self.ports),
         )
@@ -96,7 +99,7 @@ class Run:
         """The x and y of the mirror planes that both the cell and the light respect."""
         return [
             None
-            if self.bloch[at] or self.scene.envelope.uniform[at]
+            if self.bloch[at] or self.scene.envelope.uniform[at] or not self.find_mirrors
             else find_mirror(self.scene, at)
             for at in (0, 1)
         ]
@@ -109,20 +112,37 @@ class Run:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The answer at one in-plane wavevector, or over a band.
+
+    Attributes:
+        cell_steps: A single run's work, as grid cells times time steps.
+        monitors: A single run's fields below and above the layers, from which `scattering` came.
+        maps: The fields on the run's cuts. A single run's have the same scale as its monitors.
+    """
+
     scattering: Scattering
     converged: bool
-    cell_steps: int
+    cell_steps: int = 0
+    monitors: tuple[Monitor, ...] = ()
     maps: tuple[FieldMap, ...] = ()
+
+    def transposed(self) -> Outcome:
+        """Return the outcome with x and y exchanged."""
+        return replace(
+            self,
+            scattering=self.scattering.transposed(),
+            monitors=tuple(monitor.transposed() for monitor in self.monitors),
+            maps=tuple(found.transposed() for found in self.maps),
+        )
 
 
 def joined(pieces: list[tuple[Integers, Outcome]]) -> Outcome:
-    """Put the outcomes for parts of a band together, given each one's wavelength indices."""
+    """Put the spectra for parts of a band together, given each part's wavelength indices."""
     order = np.argsort(np.concatenate([part for part, _ in pieces]))
     columns = zip(*(outcome.scattering.arrays() for _, outcome in pieces), strict=True)
     return Outcome(
         Scattering(*(np.concatenate(column)[order] for column in columns)),
         all(outcome.converged for _, outcome in pieces),
-        sum(outcome.cell_steps for _, outcome in pieces),
     )
 
 
@@ -195,7 +215,7 @@ def settle(run: Run, stepper: Stepper, settings: Settings) -> Recording:
             break
         earlier, previous = monitors, current
         target = min(last, max(target + 6, math.ceil(target * GROWTH)))
-    maps = record.maps(weights, incident_field(scene, run.bloch, monitors[0])) if run.cuts else ()
+    maps = record.maps(weights) if run.cuts else ()
     cell_steps = stepper.cells * target * pulse.every
     return Recording(
         monitors, earlier or monitors, settled, stepper.mesh.resolved, cell_steps, maps
@@ -278,8 +298,8 @@ class _Record:
             monitors.append(Monitor(fields[:, :2], h, dz / 2, steps))
         return monitors
 
-    def maps(self, weights: Complex, incident: Complex) -> tuple[FieldMap, ...]:
-        weights = (weights / incident[:, None]).astype(np.complex64)
+    def maps(self, weights: Complex) -> tuple[FieldMap, ...]:
+        weights = weights.astype(np.complex64)
         maps = []
         for cut, pieces, axes in zip(self.run.cuts, self.cuts, self.stepper.cut_axes, strict=True):
             parts = np.hsplit(weights, np.cumsum([len(piece) for piece in pieces])[:-1])

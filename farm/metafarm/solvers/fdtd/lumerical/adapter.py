@@ -8,6 +8,7 @@ import numpy as np
 from metafarm.common.errors import LicenceBusy, SetupError, SolverCrash
 from metafarm.scene import Scene
 from metafarm.solvers.fdtd.cost import Cost
+from metafarm.solvers.fdtd.grid.crystals import is_turned
 from metafarm.solvers.fdtd.grid.run import Outcome, Run
 from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.fdtd.lumerical.calls import Call
@@ -15,8 +16,7 @@ from metafarm.solvers.fdtd.lumerical.layout import Layout, plan_layout
 from metafarm.solvers.fdtd.lumerical.project import build
 from metafarm.solvers.fdtd.lumerical.results import read_outcome
 from metafarm.solvers.fdtd.lumerical.session import Session, find_installation, load_package
-from metafarm.solvers.fdtd.lumerical.structures import material_name
-from metafarm.solvers.fdtd.poles import fit_error
+from metafarm.solvers.fdtd.lumerical.structures import axis_permittivities, material_name
 from metafarm.solvers.fdtd.time_domain import RunSolver
 from metafarm.solvers.settings import Settings
 
@@ -43,6 +43,12 @@ class LumericalSolver(RunSolver):
     def check(cls) -> str:
         """Takes no licence, and so does not show that one can be had."""
         return f"{find_installation()}, through ansys-lumerical-core {load_package().__version__}"
+
+    @classmethod
+    def unsupported(cls, scene: Scene, settings: Settings) -> str | None:
+        for medium in filter(is_turned, scene.media):
+            return f"turn the crystal {medium.name} by anything but a multiple of 90°"
+        return None
 
     @classmethod
     def _cost(cls, scene: Scene, run: Run, settings: Settings) -> Cost:
@@ -93,8 +99,11 @@ def _check_fits(session: Session, layout: Layout) -> None:
     for medium in layout.run.scene.media:
         if not medium.dispersive:
             continue
-        index = session.send(Call("getfdtdindex", (material_name(layout, medium), *frequencies)))
-        error = fit_error(medium, omega, np.ravel(index) ** 2)
+        name, eps = material_name(layout, medium), axis_permittivities(medium, omega).T
+        components = [(1,), (2,), (3,)] if medium.anisotropic else [()]
+        calls = [Call("getfdtdindex", (name, *frequencies, *axis)) for axis in components]
+        fitted = np.array([np.ravel(session.send(call)) ** 2 for call in calls])
+        error = (abs(fitted - eps) / np.maximum(abs(fitted), 1)).max()
         if not error <= MAX_REFIT_ERROR:
             raise SetupError(
                 f"Lumerical's fit of {medium.name} is off by {error:.1%} in ε, and "

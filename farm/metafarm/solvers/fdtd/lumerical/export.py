@@ -1,16 +1,20 @@
 """One run as a script file, with a heading that says how to read it."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from metafarm.common.errors import StudyError
 from metafarm.response import in_plane_wavenumber
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
 from metafarm.solvers.fdtd.bands import split_band
 from metafarm.solvers.fdtd.grid.run import Run
+from metafarm.solvers.fdtd.lighting import driven_axes, narrowed
+from metafarm.solvers.fdtd.lumerical.adapter import LumericalSolver
 from metafarm.solvers.fdtd.lumerical.calls import script
 from metafarm.solvers.fdtd.lumerical.layout import plan_layout
 from metafarm.solvers.fdtd.lumerical.project import build
-from metafarm.solvers.fdtd.time_domain import plan_run
 from metafarm.solvers.settings import Settings
 
 
@@ -18,14 +22,19 @@ def scene_script(
     scene: Scene, settings: Settings, polarization: Polarization, *, metres: float, title: str
 ) -> str:
     """`metres` is the length of the scene's unit."""
+    if reason := LumericalSolver.unsupported(scene, settings):
+        raise StudyError(f"A Lumerical script cannot {reason}.")
     comments = [
         title,
         f"Written by metafarm for {polarization} polarisation at {settings.accuracy} accuracy.",
         "It discards the open project and builds a new one, which it neither saves nor runs.",
     ]
+    if scene.substrate:
+        comments.append("The thick substrate is drawn as a half-space, without its back face.")
     if scene.light.side == "above":
         comments.append("The structure is mirrored in z, so that the light comes from below.")
-    if polarization == "y":
+    axes = driven_axes(scene.light, [polarization])
+    if axes == [1]:
         comments.append("x and y are exchanged, so that the light is polarised along x.")
     scene = scene.lit_from_below()
     wavelengths, middle = scene.light.wavelengths, len(scene.light.wavelengths) // 2
@@ -37,11 +46,10 @@ def scene_script(
         )
     # A script covers the whole band. If no one fit does, Lumerical is given the measured values.
     (_, fitted), *others = split_band(scene, settings)
-    run = plan_run(
-        Run(scene, scene),
-        scene if others else fitted,
-        polarization,
-        in_plane_wavenumber(scene)[middle],
-        part,
-    )
-    return script(build(plan_layout(run, settings, metres)), comments)
+    whole = Run(scene, scene, find_mirrors=len(axes) == 1)
+    run = narrowed(whole, scene if others else fitted, in_plane_wavenumber(scene)[middle], part)
+    layout = plan_layout(run.transposed() if axes == [1] else run, settings, metres)
+    if len(axes) == 2:
+        angles = scene.light.azimuth, 90.0 * (polarization == "y")
+        layout = replace(layout, source_angles=angles)
+    return script(build(layout), comments)

@@ -38,6 +38,8 @@ class Layout:
     Attributes:
         metres: The length at which one unit of the scene is drawn.
         halved: Along x and y, whether a mirror through the centre is used.
+        source_angles: In degrees, the azimuth of the source's plane of incidence, and its
+            polarisation, which is 0 for p and 90 for s.
     """
 
     run: Run
@@ -47,6 +49,7 @@ class Layout:
     halved: tuple[bool, bool]
     below: HalfSpace
     above: HalfSpace
+    source_angles: Pair
 
     @property
     def center(self) -> Pair:
@@ -102,7 +105,10 @@ def plan_layout(run: Run, settings: Settings, metres: float | None = None) -> La
         _half_space(run.whole, settings, medium, step, cells * step)
         for medium, step, cells in zip(media, mesh.outer, run.padding(mesh), strict=True)
     )
-    return Layout(run, settings, metres or _optical_scale(run.whole), mesh, halved, below, above)
+    # Turning the polarisation back by the azimuth keeps E as nearly along x as it can be.
+    azimuth = math.degrees(math.atan2(run.bloch[1] + 0.0, run.bloch[0] + 0.0)) % 180
+    metres, angles = metres or _optical_scale(run.whole), (azimuth, -azimuth % 180)
+    return Layout(run, settings, metres, mesh, halved, below, above, angles)
 
 
 def _optical_scale(scene: Scene) -> float:

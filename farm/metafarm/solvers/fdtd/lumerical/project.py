@@ -7,6 +7,7 @@ from itertools import groupby
 import numpy as np
 from scipy.constants import speed_of_light
 
+from metafarm.scene.medium import rotation
 from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.fdtd.lumerical.calls import Call, Properties, Value, add
 from metafarm.solvers.fdtd.lumerical.layout import Layout
@@ -98,20 +99,20 @@ def _overrides(layout: Layout) -> Iterator[Properties]:
 
 
 def _source(layout: Layout) -> Properties:
-    scene, (kx, ky) = layout.run.scene, layout.run.bloch
+    scene, (phi, polarization) = layout.run.scene, layout.source_angles
     omega = scene.light.omega
     # Lumerical's angle is that of the band's centre, and fixes the in-plane wavevector for all.
     center = np.array([(omega.min() + omega.max()) / 2])
-    sine = (kx + ky) / (center * scene.below.index(center).real).item()
+    wavenumber = np.dot(layout.run.bloch, rotation(phi)[:, 0])
+    sine = wavenumber / (center * scene.below.index(center).real).item()
     return {
         "name": "source",
         "injection axis": "z-axis",
         "direction": "Forward",
         **layout.plane(layout.overhang, -(layout.below.fine + layout.below.depth) / 2),
         "angle theta": math.degrees(math.asin(sine)),
-        # E stays along x: p-polarised when tilted towards x, and s-polarised towards y.
-        "angle phi": 90 if ky else 0,
-        "polarization angle": 90 if ky else 0,
+        "angle phi": phi,
+        "polarization angle": polarization,
         "override global source settings": 1,
         "wavelength start": min(scene.light.wavelengths) * layout.metres,
         "wavelength stop": max(scene.light.wavelengths) * layout.metres,

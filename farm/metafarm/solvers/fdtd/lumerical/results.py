@@ -7,7 +7,7 @@ from scipy.constants import mu_0, speed_of_light
 
 from metafarm.common.arrays import Complex, Flags, Real
 from metafarm.common.errors import SetupError
-from metafarm.response import Monitor, incident_field, scatter
+from metafarm.response import Monitor, scatter
 from metafarm.solvers.fdtd.grid.probes import Probe, Samples
 from metafarm.solvers.fdtd.grid.run import Outcome
 from metafarm.solvers.fdtd.lumerical.calls import Call
@@ -34,9 +34,9 @@ def read_outcome(session: Session, layout: Layout, *, decayed: bool) -> Outcome:
     scattering = scatter(run.scene, run.bloch, entry, leaving)
     # A sharp resonance holds little of the pulse's energy, so Lumerical may stop while it rings.
     balanced = settings.conserves(run.scene, scattering).all()
-    incident = incident_field(run.scene, run.bloch, entry)
-    maps = tuple(_map(session, layout, at, incident) for at in range(len(run.cuts)))
-    return Outcome(scattering, bool(decayed and balanced and layout.mesh.resolved), 0, maps)
+    maps = tuple(_map(session, layout, at) for at in range(len(run.cuts)))
+    converged = bool(decayed and balanced and layout.mesh.resolved)
+    return Outcome(scattering, converged, monitors=(entry, leaving), maps=maps)
 
 
 def _read(session: Session, layout: Layout, monitor: str, quantity: str) -> _Field:
@@ -84,14 +84,14 @@ def _shares(layout: Layout, at: int, positions: Real) -> tuple[Flags, Real]:
     return inside, (gaps + np.roll(gaps, 1)) / 2
 
 
-def _map(session: Session, layout: Layout, at: int, incident: Complex) -> FieldMap:
+def _map(session: Session, layout: Layout, at: int) -> FieldMap:
     cut = layout.run.cuts[at]
     across = "xyz".index(cut.axis)
-    scale = 1 / incident[:, None, None, None]
+    phase = 1.0
     if cut.axis != "z":
         shift = cut.position - layout.folded(across, cut.position)
-        scale = scale * np.exp(1j * layout.run.bloch[across] * shift)
+        phase = np.exp(1j * layout.run.bloch[across] * shift)
     fields = [_read(session, layout, cut_name(at), quantity) for quantity in "EH"]
     columns, rows = (p for axis, p in enumerate(fields[0].positions) if axis != across)
-    e, h = (field.values.squeeze(-1 - across) * scale for field in fields)
+    e, h = (field.values.squeeze(-1 - across) * phase for field in fields)
     return FieldMap(cut, rows, columns, e, h)

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from itertools import count
 
 import numpy as np
 import shapely
 from shapely import Geometry, Polygon
 
+from metafarm.common.arrays import Complex, Real
 from metafarm.scene import Layer, Medium
 from metafarm.scene.regions import moved
+from metafarm.solvers.fdtd.grid.sidewalls import sliced_layers
 from metafarm.solvers.fdtd.lumerical.calls import Call, Properties, add, printable
 from metafarm.solvers.fdtd.lumerical.layout import Layout
 
@@ -33,16 +36,28 @@ def materials(layout: Layout) -> Iterator[Call]:
         yield from (Call("setmaterial", (name, *pair)) for pair in properties.items())
 
 
+def axis_permittivities(medium: Medium, omega: Real) -> Complex:
+    """Return ε as [frequency, axis]: along x, y and z for a crystal, and otherwise just once."""
+    diagonal = medium.tensor(omega).diagonal(axis1=1, axis2=2)
+    return diagonal if medium.anisotropic else diagonal[:, :1]
+
+
 def _material(layout: Layout, medium: Medium) -> tuple[str, Properties]:
-    if not medium.dispersive:
-        return "Dielectric", {"Refractive Index": math.sqrt(medium.eps_inf)}
     # Lumerical's analytic models have too few poles, so it is given samples of ours to fit.
     low, high = layout.band
     omega = np.linspace(low, high, SAMPLES)
+    eps, diagonal = (
+        axis_permittivities(medium, omega),
+        {"anisotropy": 1} if medium.principal else {},
+    )
+    if not medium.dispersive:
+        index = np.sqrt(eps[:1].real.T)
+        return "Dielectric", diagonal | {"Refractive Index": index if diagonal else index.item()}
     return "Sampled data", {
-        "sampled data": np.column_stack([layout.hertz(omega), medium.permittivity(omega)]),
+        **diagonal,
+        "sampled data": np.column_stack([layout.hertz(omega), eps]),
         "tolerance": 1e-4,
-        "max coefficients": 2 * len(medium.poles) + 4,
+        "max coefficients": 2 * max(len(part.poles) for part in medium.components) + 4,
         "specify fit range": 1,
         "wavelength min": 2 * np.pi / high * layout.metres,
         "wavelength max": 2 * np.pi / low * layout.metres,
@@ -54,17 +69,22 @@ def shapes(layout: Layout) -> Iterator[Call]:
     # Twice the depth takes the half-spaces through the PML.
     yield from _slab(layout, "below", scene.below, -2 * layout.below.depth, 0.0)
     yield from _slab(layout, "above", scene.above, faces[-1], faces[-1] + 2 * layout.above.depth)
-    for at, layer in enumerate(scene.layers):
+    for at, slices in enumerate(sliced_layers(scene, layout.mesh)):
+        layer = scene.layers[at]
         name, low, high = f"layer {at + 1}", faces[at], faces[at + 1]
         if high == low:
             yield from _sheet(layout, name, layer, low)
             continue
         yield from _slab(layout, name, layer.fill, low, high)
-        parts = [(r.medium, part) for r in layer.regions for part in _polygons(layout, r.outline)]
-        heights = {"z min": low * layout.metres, "z max": high * layout.metres}
-        for number, (medium, part) in enumerate(parts, 1):
-            outline = _outline(layout, f"{name} shape {number}", part)
-            yield from add("addpoly", {**outline, **heights, **_fill(layout, medium, PATTERN)})
+        numbers = count(1)
+        for piece, steps in slices:
+            heights = {"z min": low * layout.metres, "z max": (low + steps.sum()) * layout.metres}
+            low += steps.sum()
+            for region in piece.regions:
+                fill = _fill(layout, region.medium, PATTERN)
+                for part in _polygons(layout, region.outline):
+                    outline = _outline(layout, f"{name} shape {next(numbers)}", part)
+                    yield from add("addpoly", {**outline, **heights, **fill})
 
 
 def _slab(layout: Layout, name: str, medium: Medium, low: float, high: float) -> list[Call]:

@@ -33,7 +33,11 @@ def allowed_reflections(scene: Scene, reflection: float) -> Pair:
     omega = scene.light.omega
     reflection *= 5 if is_damped(scene) else 1
     films = [layer for layer in scene.layers if not layer.regions]
-    depth = sum((omega * film.fill.index(omega).imag).min() * film.thickness for film in films)
+    depth = sum(
+        min((omega * part.index(omega).imag).min() for part in film.fill.components)
+        * film.thickness
+        for film in films
+    )
     # Whole powers of ten, so that a study's structures share a few designs.
     return reflection, min(reflection * 10 ** int(depth / np.log(10)), 0.02)
 
@@ -44,7 +48,7 @@ def design_boundary(
     step: float,
     band: Pair,
     excited: Pair,
-    bloch: float,
+    bloch: Pair,
     lattice: Pair,
     reflection: float,
 ) -> tuple[Real, Real, float]:
@@ -52,7 +56,7 @@ def design_boundary(
 
     Args:
         band: The frequencies that are measured. `excited` is all that the source drives.
-        bloch: The in-plane wavenumber, along the first axis of `lattice`.
+        bloch: The in-plane wavevector, along the two axes of `lattice`.
         lattice: The reciprocal periods; 0 along an axis where nothing varies.
     """
     shift = SHIFT * excited[0]
@@ -94,19 +98,20 @@ def design_boundary(
 
 
 def _waves(
-    medium: Medium, step: float, band: Pair, excited: Pair, bloch: float, lattice: Pair
+    medium: Medium, step: float, band: Pair, excited: Pair, bloch: Pair, lattice: Pair
 ) -> tuple[Real, Complex, Real]:
     """A spread of (ω, kz) to absorb, and how much each matters."""
     inside = np.unique(np.geomspace(*band, 13))
     omega = np.concatenate([inside, np.geomspace(*excited, 7)])[:, None]
     k2 = omega**2 * medium.permittivity(omega)
-    reach = 1.2 * np.sqrt(abs(k2).max()) + abs(bloch)
+    tilt = np.hypot(*bloch)
+    reach = 1.2 * np.sqrt(abs(k2).max()) + tilt
     x, y = (g * np.arange(-(n := int(reach / g) + 1), n + 1) if g else np.zeros(1) for g in lattice)
-    across = np.unique(np.hypot(bloch + x, y[:, None]).round(14))
+    across = np.unique(np.hypot(bloch[0] + x, bloch[1] + y[:, None]).round(14))
     if any(lattice):
         across = np.concatenate([across, np.geomspace(across[-1], max(across[-1], 2 / step), 5)])
     kz = np.sqrt(k2 - across**2 + 0j)
-    specular = abs(across - abs(bloch)) < 1e-12
+    specular = abs(across - tilt) < 1e-12
     weight = np.where(np.arange(len(omega))[:, None] < len(inside), 1.0, 0.03) * np.ones(kz.shape)
     steepness = abs(kz) / np.sqrt(abs(k2))
     # Diffracted light is weaker than the beam, and nothing can absorb it at its cut-off.

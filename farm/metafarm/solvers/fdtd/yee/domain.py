@@ -80,10 +80,11 @@ class Domain(ABC):
     def _boundary(self, medium: Medium, step: float, reflection: float) -> Real:
         omega, axes = self.run.scene.light.omega, (self.mesh.x, self.mesh.y)
         lattice = tuple(0.0 if a.uniform else 2 * np.pi / a.period for a in axes)
+        # The runs of a cell and of its transpose share one design.
+        order = -1 if abs(self.run.bloch[1]) > abs(self.run.bloch[0]) else 1
+        band, excited = (omega.min(), omega.max()), excited_band(omega)
         design = design_boundary(
-            *(medium, step, (omega.min(), omega.max()), excited_band(omega), sum(self.run.bloch)),
-            lattice[::-1] if self.run.bloch[1] else lattice,
-            reflection,
+            medium, step, band, excited, self.run.bloch[::order], lattice[::order], reflection
         )
         return z_terms(*design, self.mesh.dt)
 

@@ -45,7 +45,7 @@ def disagreement(kind: Kind) -> float:
     from_above = Source(side=1, component=1, order=(1, 1))
     runs = [
         Run(scene, scene, bloch),
-        Run(scene, scene, bloch[::-1], (Cut("y", 30, 40),), source=from_above),
+        Run(scene, scene, (bloch[0] / 2, bloch[0]), (Cut("y", 30, 40),), source=from_above),
     ]
     steppers = [GpuStepper(run, SETTINGS, Turns()) for run in runs]
     for stepper in steppers:
