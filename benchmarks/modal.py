@@ -125,8 +125,9 @@ def accuracy(rng, options):
         right = [[complex(*c["t"][a + b]) for b in "xy"] for a in "xy"]
         misses.append(error(structure("nanofin", c["size_nm"]), np.array(right)))
     print(
-        f"\nOn {len(misses)} fins, the answers with {MIRRORED_TERMS} terms differ from those of Li's "
-        f"rule with 2,809 terms by a median of {np.median(misses):.2g}, and at most {max(misses):.2g}."
+        f"\nOn {len(misses)} fins, the answers with {MIRRORED_TERMS} terms differ from those of "
+        f"Li's rule with 2,809 terms by a median of {np.median(misses):.2g}, and by at most "
+        f"{max(misses):.2g}."
     )
 
 

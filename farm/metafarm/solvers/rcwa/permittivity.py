@@ -112,6 +112,9 @@ class LayerMatrices:
         mixing = self._plain(tensors[:, 0, 1], 0)
         if not self.pattern:
             return x, mixing, mixing, y, z, tail
+        if tensors[:, 0, 1].any():
+            (xx, xy), (yx, yy) = self._crystal_gaps(tensors)
+            return x - xx, mixing - xy, mixing - yx, y - yy, z, tail
 
         # Across the walls, these gaps turn the plain rule into the inverse rule. Both orders of
         # each product are averaged, which conserves energy exactly.
@@ -127,33 +130,30 @@ class LayerMatrices:
         else:
             nyx = self.nxy.conj().T
             xx, yy, yx = xx + self.nxx @ gap_x, yy + self.nyy @ gap_y, gap_y @ nyx + nyx @ gap_x
-        x, y = x - xx / 2, y - yy / 2
-        if tensors[:, 0, 1].any():
-            (x_on_x, x_mixed, x_on_y), (y_on_y, y_mixed, y_on_x) = (
-                self._mixing_gaps(tensors, axis) for axis in (0, 1)
-            )
-            x, y, mixing = x - x_on_x - y_on_x, y - y_on_y - x_on_y, mixing - x_mixed - y_mixed
-        return x, mixing - xy / 2, mixing - yx / 2, y, z, tail
+        return x - xx / 2, -xy / 2, -yx / 2, y - yy / 2, z, tail
 
-    def _mixing_gaps(self, tensors: Complex, axis: int) -> tuple[Complex, Complex, Complex]:
-        """Return what a crystal's xy entry adds to the gaps, at the walls that face along an axis.
+    def _crystal_gaps(self, tensors: Complex) -> Complex:
+        """Return what to take from [ε] where a crystal has an xy entry, as [2, 2] matrices.
 
-        There the continuous D is ε·(E across + ratio·E along), where the ratio is εxy/ε.
-
-        Returns:
-            The parts for the axis's own entry, for the mixed entries, and for the other axis's.
+        At a wall with the normal n, the continuous D is n·ε·E. The exact rule for such a wall is
+        found for four directions of n, and interpolated between them.
         """
-
-        def mean(one: Complex, other: Complex) -> Complex:
-            return (one @ other + other @ one) / 2
-
-        own, mixed = tensors[:, axis, axis], tensors[:, 0, 1]
-        ratio, inverse = self._plain(mixed / own, 0), np.linalg.inv(self._plain(1 / own, 0))
-        first = self._plain(mixed, 0) - mean(ratio, inverse)
-        second = self._plain(mixed**2 / own, 0) - ratio @ inverse @ ratio
-        facing = (self.nxx, self.nyy)[axis]
-        between = mean(first, facing) + mean(second, self.nxy) / 2
-        return 2 * mean(first, self.nxy), between, mean(second, facing)
+        diagonal = 2 * self.nxy @ self.nxy
+        shares = {
+            (1, 0): self.nxx - diagonal,
+            (0, 1): self.nyy - diagonal,
+            (1, 1): diagonal + self.nxy,
+            (1, -1): diagonal - self.nxy,
+        }
+        total = 0
+        for normal, share in shares.items():
+            pull = (tensors[:, :2, :2] @ normal).T
+            across = normal @ pull
+            ratios = np.array([self._plain(part / across, 0) for part in pull])
+            plain = np.array([[self._plain(a * b / across, 0) for b in pull] for a in pull])
+            gap = plain - (ratios @ np.linalg.inv(self._plain(1 / across, 0)))[:, None] @ ratios
+            total = total + (gap @ share + share @ gap) / 2
+        return np.asarray(total)
 
     def _plain(self, values: Complex, axis: int) -> Complex:
         """Return the matrix that multiplies a component of E by each medium's value.
