@@ -49,13 +49,14 @@ for study in json.load(sys.stdin):
 """
 
 
-def fins(rng, count):
+def fins(seed, count):
+    rng = np.random.default_rng([seed, 0])
     return [structure("nanofin", rng.uniform(40, 360, 2).tolist()) for _ in range(count)]
 
 
-def pillars(rng, count):
+def pillars(seed, count):
     """Turned rectangles and ellipses, each at one wavelength."""
-    kinds = ["rectangle", "ellipse"]
+    rng, kinds = np.random.default_rng([seed, 1]), ["rectangle", "ellipse"]
     return [
         structure("pillar", rng.uniform(100, 280, 2).tolist(), kinds[at % 2], rng.uniform(0, 90))
         | {"wavelengths": [rng.uniform(1100, 1600)]}
@@ -93,7 +94,7 @@ def seconds_at(wanted, errors, seconds):
     return float(np.exp(np.polyval(np.polyfit(np.log(errors), np.log(seconds), 1), np.log(wanted))))
 
 
-def accuracy(rng, options):
+def accuracy(options):
     header(
         "Structures",
         "Accuracy",
@@ -105,8 +106,8 @@ def accuracy(rng, options):
         "Mean s",
     )
     for name, cases in (
-        ("fins", fins(rng, 2 * options.count)),
-        ("pillars", pillars(rng, options.count)),
+        ("fins", fins(options.seed, 2 * options.count)),
+        ("pillars", pillars(options.seed, options.count)),
     ):
         for level in ACCURACIES:
             errors, seconds, ok = measure(cases, "rcwa", level).T
@@ -131,9 +132,12 @@ def accuracy(rng, options):
     )
 
 
-def fmmax(rng, options):
+def fmmax(options):
     header("Structures", "Solver", "Median error", "Median s", "fmmax at that error, over rcwa")
-    for name, cases in ("fins", fins(rng, options.count)), ("pillars", pillars(rng, options.count)):
+    for name, cases in (
+        ("fins", fins(options.seed, options.count)),
+        ("pillars", pillars(options.seed, options.count)),
+    ):
         ours, ladder = np.median(measure(cases, "rcwa", "standard"), axis=0), []
         for terms in FMMAX_TERMS:
             answers = zip(cases, rcwa(cases, terms), strict=True)
@@ -146,8 +150,8 @@ def fmmax(rng, options):
         row(name, "rcwa", *ours[:2], seconds_at(ours[0], *np.transpose(ladder[-2:])) / ours[1])
 
 
-def fin(rng, options):
-    cases = fins(rng, options.count)
+def fin(options):
+    cases = fins(options.seed, options.count)
     header("Solver", "Accuracy", "Median error", "Largest", "Median s", "Mean s")
     for solver in ("yee", "rcwa"):
         for level in ACCURACIES[:2]:
@@ -164,8 +168,9 @@ def lossy_cell(rng):
     return study
 
 
-def oblique(rng, options):
-    studies, judged = [lossy_cell(rng) for _ in range(options.count)], np.arange(5, 61, 17)
+def oblique(options):
+    rng = np.random.default_rng([options.seed, 2])
+    studies, judged = [lossy_cell(rng) for _ in range(options.dear)], np.arange(5, 61, 17)
     truths = [converged(study, OBLIQUE_TERMS, judged) for study in studies]
     header("Solver", "Accuracy", "Median error", "Largest", "Median s")
     for solver in ("yee", "rcwa"):
@@ -176,12 +181,13 @@ def oblique(rng, options):
             row(solver, level, np.median(errors), errors.max(), np.median([s for _, s in results]))
 
 
-def angle_map(rng, options):
+def angle_map(options):
     """A pillar at 41 angles and 101 wavelengths. The earlier release solves only some angles."""
+    rng = np.random.default_rng([options.seed, 3])
     case = structure("pillar", rng.uniform(150, 280, 2).tolist(), "ellipse")
     study = pillar_study(case)
     studies = [study | {"light": study["light"] | {"angle": angle}} for angle in range(41)]
-    sampled = np.linspace(0, 40, 2 * options.count + 1)[1::2].round().astype(int)
+    sampled = np.linspace(0, 40, 2 * options.dear + 1)[1::2].round().astype(int)
     judged = np.arange(5, 101, 18)
     truths = [converged(studies[at], OBLIQUE_TERMS, judged) for at in sampled]
 
@@ -219,15 +225,18 @@ def angle_map(rng, options):
 def main():
     parts = {"accuracy": accuracy, "fmmax": fmmax, "fin": fin, "oblique": oblique, "map": angle_map}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--count", type=int, default=20, help="Structures, or sampled angles.")
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--count", type=int, default=20, help="Random fins, and random pillars.")
+    parser.add_argument("--dear", type=int, default=3, help="Oblique cells, and sampled angles.")
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--commit", default="4ec2253", help="The earlier release, for `map`.")
     options = parser.parse_args()
-    if options.part in ("fin", "oblique"):
+    if {"fin", "oblique"} & set(options.parts):
         warm_up()
     timed(pillar_study(structure("cylinder", (100, 100))), solver="rcwa")
-    parts[options.part](np.random.default_rng(options.seed), options)
+    for name in options.parts:
+        parts[name](options)
+        print()
 
 
 if __name__ == "__main__":

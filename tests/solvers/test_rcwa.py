@@ -95,7 +95,10 @@ def test_a_stack_of_gratings_matches_spectral_elements(axis, angle, azimuth):
     light = {"angle": angle, "azimuth": azimuth, "orders": ORDERS, "from": ["below", "above"][axis]}
     scene = scene_of(cell_study(layers, [650], below="glass", period=(700, 700), **light))
     # Each method is itself within about 1e-3.
-    assert distance(solved(scene, terms=101), layered.solve(scene, Settings())) < 3e-3
+    ours, theirs = solved(scene, terms=101), layered.solve(scene, Settings())
+    assert distance(ours, theirs) < 3e-3
+    for name, found in ours.scattering.items():
+        np.testing.assert_allclose(found.s_power, theirs.scattering[name].s_power, atol=3e-3)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +171,13 @@ def test_fine_crystal_lines_act_as_their_effective_medium():
     expected = berreman(mean, 400, 1000, np.sin(np.radians(40)))
     assert abs(expected[0, 1]) > 0.1
     np.testing.assert_allclose(solved(scene).jones()[0], expected, atol=2e-3)
+
+
+def test_a_turned_crystal_pillar_matches_time_stepping():
+    """`yee` gives this t_xy at both standard and fine accuracy, to 0.001."""
+    study = patterned(disc(260, "crystal"), thickness=400, wavelengths=[950])
+    study["materials"] = {"crystal": {"n": [2.6, 1.9, 2.2], "angle": 45}, "glass": {"n": 1.5}}
+    assert abs(solved(scene_of(study)).jones()[0, 0, 1] - (0.1197 - 0.2127j)) < 0.005
 
 
 def test_turning_a_crystal_pillar_turns_its_jones_matrix():

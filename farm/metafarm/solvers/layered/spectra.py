@@ -1,7 +1,8 @@
 """Joins a structure's layers, and gives the light that leaves it.
 
 An answer is one row of numbers for each incident polarisation: t along x and y, r along x and y,
-T, R, the transmitted power in each of the light's orders, and then the reflected power in each.
+T, R, the transmitted power in each of the light's orders, the reflected power in each, and then the
+s-polarised parts of those powers.
 """
 
 import numpy as np
@@ -19,10 +20,12 @@ EXACT_ORDERS = 1.2  # orders are exact up to this multiple of the wavenumber in 
 
 def to_scattering(rows: Complex) -> Scattering:
     """Unpack one polarisation's answers, given as [wavelength, number]."""
-    transmitted, reflected = np.hsplit(rows[:, 6:].real, 2)
+    transmitted, reflected, *s_parts = np.hsplit(rows[:, 6:].real, 4)
     field = np.empty((len(rows), 2, 0, 0), complex)
     powers = rows[:, 4].real, rows[:, 5].real
-    return Scattering(rows[:, :2], rows[:, 2:4], *powers, transmitted, reflected, field)
+    return Scattering(
+        rows[:, :2], rows[:, 2:4], *powers, transmitted, reflected, field, np.stack(s_parts, axis=1)
+    )
 
 
 def flat_answers(section: Section, polarization: str) -> Complex:
@@ -38,7 +41,8 @@ def flat_answers(section: Section, polarization: str) -> Complex:
     rows[:, output], rows[:, 2 + output] = t, r
     powers = abs(np.column_stack([t, r])) ** 2
     specular = [order == (0, 0) for order in section.orders]
-    return np.hstack([rows, powers, powers[:, :1] * specular, powers[:, 1:] * specular])
+    orders = np.hstack([powers[:, :1] * specular, powers[:, 1:] * specular])
+    return np.hstack([rows, powers, orders, orders * (polarization == "y")])
 
 
 class Grating:
@@ -112,13 +116,14 @@ class Grating:
         specular[:, outputs] = waves[:, zeroth]
         if self.mesh.kind == "conical" and axis == 0:  # the mesh's s wave then has the other sign
             specular *= np.array([[1, -1], [-1, 1]])
-        powers = (abs(waves) ** 2).reshape(2, count, -1, count).sum(axis=1)
+        families = (abs(waves) ** 2).reshape(2, count, -1, count)
+        powers, s_parts = families.sum(axis=1), families[:, -1] * (self.mesh.kind != "tm")
         wanted = np.reshape(self.section.orders, (-1, 2))
         across, along = wanted[:, axis, None], wanted[:, 1 - axis, None]
         picks = (across == numbers) * 1.0
         if self.mesh.folded:
             picks = (picks + (across == -numbers)) / 2
-        picked = (picks * (along == 0)) @ powers[:, : len(numbers)]
+        picked = (picks * (along == 0)) @ np.vstack([powers, s_parts])[:, : len(numbers)]
         return np.vstack([*specular, powers.sum(axis=1), *picked]).T
 
 

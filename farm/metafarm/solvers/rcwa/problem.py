@@ -190,10 +190,12 @@ class Problem:
         admittance = admittance.reshape(-1, 2, 2, count)
         incident = admittance[:, 1, None, :, 0]  # as [ω, 1, input]
         scale = np.sqrt(admittance[..., None] / incident[:, None, None])
-        powers = (abs(found * scale) ** 2).sum(axis=2)
+        channels = abs(found * scale) ** 2
+        powers = channels.sum(axis=2)
         specular = self.axes.T @ (found * scale)[:, :, :, 0]
         wanted = np.reshape(self.scene.light.orders, (-1, 1, 2))
-        picked = (wanted == orders).all(axis=2) @ powers
+        picks = (wanted == orders).all(axis=2)
+        picked, s_parts = picks @ powers, picks @ channels[:, :, 1]
         sites = self._site_fields(found[:, 0], scale[:, 0, :, 0], omega, k, units)
         return {
             name: Scattering(
@@ -201,6 +203,7 @@ class Problem:
                 *powers[..., at].sum(axis=2).T,
                 *picked[..., at].swapaxes(0, 1),
                 sites[..., at],
+                s_parts[..., at],
             )
             for name in self.scene.light.polarizations
             for at in ["xy".index(name)]
