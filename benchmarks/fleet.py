@@ -1,59 +1,136 @@
-"""How busy the fleet keeps its workers, how many jobs one driver feeds, and a million rows.
+"""How busy the fleet keeps its workers, what each job costs the driver, and a million rows.
 
-python benchmarks/fleet.py [busy dispatch million cpu]
+python benchmarks/fleet.py [busy dispatch thousand million cpu]
 """
 
+import asyncio
 import os
+import pickle
 import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import psutil
+import ray
 
 TESTS = Path(__file__).parent.parent / "tests"
 sys.path += [str(TESTS), str(TESTS / "plugins")]
-os.environ["PYTHONPATH"] = str(TESTS / "plugins")
+os.environ["PYTHONPATH"] = os.pathsep.join([str(TESTS / "plugins"), os.getenv("PYTHONPATH", "")])
 
 import metafarm  # noqa: E402
 from helpers import scripted_study  # noqa: E402
 from metafarm.common.storage import Folder  # noqa: E402
 from metafarm.dataset import Row  # noqa: E402
+from metafarm.fleet import Fleet, connect, pool  # noqa: E402
+from metafarm.fleet.worker import Answer  # noqa: E402
+from metafarm.jobs.rows import Rows  # noqa: E402
 from metafarm.run.generate import generate  # noqa: E402
 from metafarm.solvers import SolverSpec  # noqa: E402
 
 
-def steady(folder, milliseconds, samples, workers):
-    """Rows a second and the driver's CPU seconds for each, once all the workers have started."""
-    seen = []
+class Measured(Exception):
+    """Ends a run before its jobs run out, and so before its batches shrink."""
+
+
+def steady(folder, study, executor, first, last):
+    """Measure rows a second, and the driver's CPU seconds for each, from row `first` to `last`."""
+    study, seen = metafarm.load_study(study), []
 
     def watch(progress):
-        seen.append((progress.written, time.perf_counter(), time.process_time()))
+        if progress.written == (last if seen else first):
+            seen.append((progress.written, time.perf_counter(), time.process_time()))
+            if len(seen) == 2:
+                raise Measured
 
-    study = scripted_study(milliseconds)
-    metafarm.simulate(
-        study, folder, samples=samples, solver="scripted", workers=workers, watch=watch
-    )
-    first, last = (next(s for s in seen if s[0] >= share * samples) for share in (0.3, 0.95))
-    rows, wall, cpu = np.subtract(last, first)
+    points, spec = np.linspace(0, 800, 10 * last)[:, None], SolverSpec("scripted", study.settings())
+    with suppress(Measured):
+        generate(study, spec, points, Folder.at(folder), executor, watch)
+    rows, wall, cpu = np.subtract(seen[1], seen[0])
     return rows / wall, cpu / rows
 
 
 def busy(folder):
-    for workers in (2, 8):
-        rate, cpu = steady(folder / str(workers), 200, 100 * workers, workers)
+    for workers in (2, 16):
+        study, fleet = scripted_study(200), Fleet(workers=workers)
+        rate, cpu = steady(folder / str(workers), study, fleet, 150 * workers, 300 * workers)
         print(
             f"{workers} workers, 0.2 s jobs: {rate * 0.2 / workers:.1%} busy; "
-            f"driver {cpu * 1e3:.1f} ms a job"
+            f"driver {cpu * 1e3:.2f} ms a job"
         )
 
 
 def dispatch(folder):
-    rate, cpu = steady(folder, 0, 40_000, 2)
-    print(f"Jobs that do nothing: {rate:,.0f} a second; driver {cpu * 1e3:.2f} ms a job")
+    rate, cpu = steady(folder, scripted_study(), Fleet(workers=2), 10_000, 50_000)
+    print(f"Jobs that do nothing: {rate:,.0f} a second; driver {cpu * 1e6:.0f} us a job")
+
+
+@ray.remote(num_cpus=0, max_concurrency=10_000)
+class ManyWorkers:
+    """Answers for many workers from one process. Each waits for its jobs' time, call by call."""
+
+    def __init__(self, work, job_seconds):
+        self.work, self.rng = work, np.random.default_rng(0)
+        self.job_seconds, self.turns = job_seconds, defaultdict(asyncio.Lock)
+
+    async def start(self):
+        return ray.get_runtime_context().get_node_id()
+
+    async def run(self, worker, jobs, _):
+        jobs, study = pickle.loads(jobs), self.work.study
+        seconds = len(jobs) * self.job_seconds
+        async with self.turns[worker]:
+            await asyncio.sleep(seconds)
+        shape = len(study.outputs), len(jobs), len(study.light.wavelengths)
+        values = self.rng.random(shape, np.float32).swapaxes(0, 1)  # as hard to compress as any
+        rows = [
+            Row(job.point, dict(zip(study.outputs, own, strict=True)), True, self.job_seconds, 0.0)
+            for job, own in zip(jobs, values, strict=True)
+        ]
+        return pickle.dumps(Answer(len(jobs), self.work.pack(rows), seconds, None))
+
+    async def stop(self):
+        pass
+
+
+def thousand(folder, workers=1000, seconds=0.2):
+    """The real driver, from planning to Parquet, against 1,000 workers that share one process.
+
+    The calls go through Ray at their real rate and size. What is left out is the upkeep of 1,000
+    connections, and any delay of a network.
+    """
+    with connect():
+        for wavelengths in (2, 101):
+            study = scripted_study()
+            study["light"] |= {"wavelengths": {"min": 2000, "max": 3000, "points": wavelengths}}
+            host, numbers = ManyWorkers.remote(Rows(metafarm.load_study(study)), seconds), count()
+
+            def start_actor(_, host=host, numbers=numbers):
+                run = SimpleNamespace(remote=partial(host.run.remote, next(numbers)))
+                start = SimpleNamespace(remote=lambda *_: host.start.remote())
+                return SimpleNamespace(start=start, run=run, stop=host.stop)
+
+            with (
+                patch.object(pool, "start_actor", start_actor),
+                patch.object(pool, "live_nodes", lambda: [{"CPU": workers}]),
+                patch.object(ray, "kill", lambda actor: None),
+            ):
+                rate, cpu = steady(folder / str(wavelengths), study, Fleet(), 30_000, 130_000)
+            ray.kill(host)
+            print(
+                f"{workers:,} emulated workers, {seconds} s jobs, {wavelengths} wavelengths: "
+                f"{rate * seconds / workers:.1%} busy; driver {cpu * 1e6:.0f} us a job, "
+                f"{cpu * rate:.0%} of a core"
+            )
 
 
 def million(folder):
@@ -62,7 +139,7 @@ def million(folder):
     points, process = np.linspace(0, 800, 1_000_000)[:, None], psutil.Process()
     marks, memory = [], []
 
-    def instant(study, solver, jobs, count):
+    def instant(work, solver, jobs, count):
         marks.append(time.perf_counter())
         for at, job in enumerate(jobs):
             if at % 100_000 == 0:
@@ -101,7 +178,7 @@ def cpu(folder):
     print(f"On Ray: rows say {said:.1f} s, the whole machine used {used:.1f} s")
 
 
-CASES = {"busy": busy, "dispatch": dispatch, "million": million, "cpu": cpu}
+CASES = {"busy": busy, "dispatch": dispatch, "thousand": thousand, "million": million, "cpu": cpu}
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as scratch:
