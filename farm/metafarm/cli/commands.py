@@ -19,7 +19,7 @@ POSITIVE = (1e-9, None)
 RANGES: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("samples", "budget", "test_points", "rows", "seeds", "rounds"), (1, None)),
     **dict.fromkeys(("workers", "threads", "trials", "iterations"), (1, None)),
-    **dict.fromkeys(("target_error", "drafts", "gap", "corrections"), (0, None)),
+    **dict.fromkeys(("error_budget", "target_error", "drafts", "gap", "corrections"), (0, None)),
     **dict.fromkeys(("solver_seconds", "position_step", "period"), POSITIVE),
     "seed": (0, 2**32 - 1),
     "port": (0, 65535),

@@ -65,6 +65,8 @@ def info(call: Call) -> None:
             ),
             ("failed", failures or "none"),
         ]
+        if summary.error:
+            rows.append(("error", summary.error.describe()))
         if len(summary.revisions) > 1:
             counts = (f"{n:,} rows from revision {r}" for r, n in sorted(summary.revisions.items()))
             rows.append(("mixed", f"{', '.join(counts)} of {summary.solver}"))

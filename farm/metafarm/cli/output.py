@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -42,3 +43,12 @@ def print_figures(rows: Mapping[str, Mapping[str, object]], title: str) -> None:
 
     lines = ([name, *(cell(own.get(key, "")) for key in keys)] for name, own in rows.items())
     print_table(lines, [title, *(key.replace("_", " ") for key in keys)])
+
+
+def print_data_error(error: Mapping[str, Any] | None) -> None:
+    """Say how accurate a model's data are, if that was measured, since it can be no better."""
+    if error:
+        print(
+            f"That is measured against the data, which themselves differ from {error['against']} "
+            f"by an MSE of {error['mse']:.2e} (largest difference {error['largest']:.2g})."
+        )

@@ -22,6 +22,9 @@ def simulate(call: Call, outputs: str | None = None) -> None:
         outputs: The columns to keep, separated by commas. By default, all of the study's.
     """
     start_helper(call)
+    from metafarm.common.storage import Folder
+    from metafarm.formats.measured_error import MeasuredError
+
     with progress_bar("starting"):
         done = call(outputs=outputs and outputs.replace(" ", "").split(","))
     out, samples = call["out"], call["samples"]
@@ -29,6 +32,8 @@ def simulate(call: Call, outputs: str | None = None) -> None:
         f"{out}: {done.done:,} of {done.wanted:,} points have a row. {done.written:,} are new "
         f"({done.derived:,} by symmetry), for {duration(done.cpu_seconds)} of CPU time."
     )
+    if error := MeasuredError.load(Folder.at(out)):
+        print(f"Their error: {error.describe()}.")
     if samples and done.wanted < samples:
         print(f"The study has only {done.wanted:,} distinct point(s).")
     if done.unconverged:

@@ -1,7 +1,7 @@
 """Commands that train models, use them and measure them."""
 
 from metafarm.cli.commands import Call, app
-from metafarm.cli.output import print_figures, print_table
+from metafarm.cli.output import print_data_error, print_figures, print_table
 from metafarm.common.progress import duration, progress_bar
 
 
@@ -14,6 +14,7 @@ def train(call: Call) -> None:
         f"{out}: trained on {made['rows']:,} rows in {duration(made['training_seconds'])}. "
         f"Validation MSE over all columns: {made['validation_mse']:.2e}."
     )
+    print_data_error(made.get("data_error"))
 
 
 @app.wraps("predict")
@@ -37,6 +38,7 @@ def evaluate(call: Call, out: str = "evaluation") -> None:
     print(f"{found['rows']:,} test rows" + f"; {seen:,} seen in training are left out" * bool(seen))
     for title, table in found["tables"].items():
         print_figures(table, title)
+    print_data_error(found["data_error"])
     print(f"Written to {out}")
 
 

@@ -30,6 +30,7 @@ _PARTIAL_NAME = re.compile(r"\.(.+)\.\d+\.tmp")
 _SWEEP = "format_version output solver parameters curves"
 KEYS = {
     "_dataset.json": "format_version solver study",
+    "_error.json": "format_version summary rows budget",
     "_failures.jsonl": "id cause message attempts",
     "_origin.json": "file sha256 rows",
     "_progress.json": "wanted existing written running",

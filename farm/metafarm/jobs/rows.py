@@ -30,9 +30,17 @@ class RowJob:
     copies: tuple[tuple[Twin, Real], ...] = ()
     known: Row | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the point as a list, which costs the driver far less than a small array does."""
+        return _unpickled_job, (self.point.tolist(), self.copies, self.known)
+
     def missing_points(self) -> list[Real]:
         """List the points for which this job must return a row or a failure."""
         return [self.point] * (self.known is None) + [point for _, point in self.copies]
+
+
+def _unpickled_job(point: list[float], *rest: Any) -> RowJob:
+    return RowJob(np.array(point, float), *rest)
 
 
 def typical_scene(study: Study) -> Scene:

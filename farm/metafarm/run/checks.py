@@ -140,31 +140,34 @@ def check_scenes[Key: Hashable](
     stored = set(folder.names())
     # Scenes that are identical, as tiles of a periodic array may be, are simulated once.
     missing = {name: key for key, name in files.items() if name not in stored}
-    if missing:
-        results = (executor or Automatic(address))(
-            scenes, spec, iter(missing.values()), len(missing)
+    problems = []
+    for result in solve_scenes(scenes, [*missing.values()], spec, executor or Automatic(address)):
+        if isinstance(result, Unsolved):
+            problems.append(result.message)
+        elif not result.converged:
+            problems.append(f"The fields did not settle. {UNSETTLED}")
+        else:
+            np.save(data := BytesIO(), result.values)
+            folder.write(files[result.key], data.getvalue())
+    if problems:
+        raise SolverError(
+            f"{spec.name} could not solve {len(problems)} of {len(files)} scene(s). {problems[-1]}"
         )
-        done, problems = 0, []
-        with progress_bar() as bar, closing(results):
-            for result in results:
-                match result:
-                    case Solved(converged=True):
-                        np.save(data := BytesIO(), result.values)
-                        folder.write(files[result.key], data.getvalue())
-                        done += 1
-                    case Solved():
-                        problems.append(f"The fields did not settle. {UNSETTLED}")
-                    case Unsolved():
-                        problems.append(result.message)
-                if len(missing) > 1:
-                    bar.show(f"checking on {spec.name}", done, len(missing))
-        if problems:
-            raise SolverError(
-                f"{spec.name} could not solve {len(problems)} of {len(files)} scene(s). "
-                f"{problems[-1]}"
-            )
     for key in keys:
         yield key, np.load(BytesIO(folder.read(files[key])))
+
+
+def solve_scenes[Key](
+    scenes: Scenes[Key], keys: Sequence[Key], spec: SolverSpec, executor: Executor
+) -> Iterator[Solved[Key] | Unsolved[Key]]:
+    """Yield each scene's result as it comes, and show progress. Nothing is kept."""
+    if not keys:
+        return
+    with progress_bar() as bar, closing(executor(scenes, spec, iter(keys), len(keys))) as results:
+        for done, result in enumerate(filter(None, results), 1):
+            if len(keys) > 1:
+                bar.show(f"checking on {spec.name}", done, len(keys))
+            yield result
 
 
 def place_for(wanted: Folder, header: Header) -> Folder:

@@ -166,6 +166,8 @@ class JobPlan:
             yield RowJob(self.points[at], self._copies(at))
 
     def _copies(self, at: int) -> tuple[tuple[Twin, Real], ...]:
+        if not len(self.sources):
+            return ()
         start, stop = self.sources.searchsorted([at, at + 1])
         return tuple((self.twins[self.twin_of[c]], self.points[c]) for c in self.copies[start:stop])
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from metafarm.common.errors import SetupError
 from metafarm.dataset import Dataset
 from metafarm.dataset.schema import Header, points_of, rows_of
 from metafarm.jobs import Executor, Results, Work
@@ -30,7 +31,11 @@ class Replay:
     def __call__(
         self, work: Work[Any, Any], solver: SolverSpec, jobs: Iterator[Any], count: int
     ) -> Results[Any]:
-        assert isinstance(work, Rows)
+        if not isinstance(work, Rows):
+            if not self.otherwise:
+                raise SetupError("Only rows can be copied from other datasets.")
+            yield from self.otherwise(work, solver, jobs, count)
+            return
         study, points = work.study, [point for job in jobs for point in job.missing_points()]
         left = np.reshape(points, (-1, study.space.size))
         wanted = Header(study, solver, solver.kind.revision)

@@ -1,5 +1,6 @@
 """`simulate`: from a study to a dataset."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 
@@ -9,6 +10,7 @@ from metafarm.dataset.points import Points, read_points
 from metafarm.dataset.reader import open_dataset
 from metafarm.dataset.remote import is_url
 from metafarm.dataset.schema import METADATA
+from metafarm.run.dataset_error import ERROR_BUDGET, measure_error, warn_if_large
 from metafarm.run.generate import Progress, generate
 from metafarm.run.placement import Automatic
 from metafarm.solvers import AUTO, DEFAULT_SOLVER, SolverSpec, solver_names
@@ -36,29 +38,46 @@ def simulate(
     address: str | None = None,
     threads: int | None = None,
     timeout: float | None = None,
+    error_budget: float = ERROR_BUDGET,
     watch: Callable[[Progress], None] | None = None,
 ) -> Progress:
-    """Simulate the points that the dataset in `out` does not have yet, and return what was done.
+    """Simulate the points of a study that the dataset in `out` does not have yet.
 
     Choose the points with one of `samples`, `grid` and `points`. A point that fails is logged and
-    counted in the result, and is tried again by the next call. A small job runs without Ray.
+    counted in the result, and is tried again by the next call. A small job runs without Ray. At the
+    end a few rows are solved again in another way, to measure the dataset's error.
 
     Args:
-        study: A study file, a built-in study's name, a dictionary or a `Study`.
+        study: A study file, or a built-in study's name. From Python, a dictionary or a `Study` too.
         out: The dataset's folder, or s3://bucket/prefix.
-        samples: How many points to sample from the study's ranges, with `sampler` and `seed`.
+        samples: How many points to sample from the study's ranges.
+        sampler: How they are spread: `sobol` (evenly, and the dataset can grow later), `lhs` (a
+            Latin hypercube) or `random`.
+        seed: The seed of the sampler.
         grid: Take every point of the grid that the parameters' steps define.
-        points: A table of points: a file, a dataset, a DataFrame or a dictionary of columns.
+        points: A table with a column for each parameter: a CSV or Parquet file, or a dataset. From
+            Python, also a DataFrame, a dictionary of columns or a [point, parameter] array.
         outputs: The columns to keep. By default, all of the study's.
-        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
+        solver: `rcwa`, `yee`, `meep`, or another that is installed. `auto` chooses one to suit the
+            study, and keeps the solver of a dataset that exists.
         accuracy: `draft`, `standard` or `fine`.
         workers: The most structures to simulate at once. By default, one for each core.
         address: A Ray cluster, as HOST:PORT. By default everything runs on this machine.
-        threads: Cores for each structure.
+        threads: Cores for each structure. By default 1, unless a few large ones leave cores idle.
         timeout: Seconds that one structure may take. Without it, a study whose structures would
             each take hours is refused.
-        watch: Is called with the progress, many times during the run.
+        error_budget: The share of the rows' CPU time that may go on measuring their error. 0 turns
+            the measurement off.
+        watch: A function that is called with the progress, many times during the run.
+
+    Returns:
+        The counts of the rows that exist, were written and failed, and the new rows' CPU time.
+        `summarise(out).error` has the measured error.
     """
+    if not 0 <= error_budget < math.inf:
+        raise InputError(
+            f"error_budget must be a share from 0 up, such as 0.1, not {error_budget}."
+        )
     study = load_study(study).keeping(outputs)
     chosen = (samples is not None) + grid + (points is not None)
     if chosen > 1 or (not chosen and study.space.size):
@@ -73,7 +92,10 @@ def simulate(
         values = sampling.sample(study.space, samples, sampler, seed)
     else:
         values = sampling.grid(study.space)
-    return generate(study, spec, values, Folder.at(out), executor, watch)
+    progress = generate(study, spec, values, folder := Folder.at(out), executor, watch)
+    measure_error(folder, progress, executor, error_budget)
+    warn_if_large(folder)
+    return progress
 
 
 def choose_solver(

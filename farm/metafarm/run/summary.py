@@ -10,14 +10,30 @@ from metafarm.common.storage import Folder, Location
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.reader import CorruptShard
 from metafarm.dataset.schema import METADATA, PROGRESS
+from metafarm.formats.measured_error import MeasuredError
 from metafarm.run.generate import Progress
 
-SILENT_SECONDS = 60  # a run that has said nothing for this long has died
+SILENT_SECONDS = 60  # a run that has not saved its progress for this long is taken to have died
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`failures` counts, by their last cause, the points that failed and still have no row."""
+    """What a dataset holds, what it cost, and how accurate it is.
+
+    Attributes:
+        study: The study's name.
+        solver: The solver's name.
+        accuracy: The accuracy that it ran at.
+        rows: The number of rows.
+        derived: How many of them are symmetric copies, which were not simulated.
+        unconverged: How many of them have the status `unconverged`.
+        cpu_seconds: The CPU time that all the rows took.
+        failures: The points that failed and still have no row, counted by their last cause.
+        corrupt: The names of the shards that cannot be read.
+        last_run: How far the latest command came, or has come if it is still running.
+        revisions: The number of rows that each revision of the solver made.
+        error: How far a few rows are from a second solution, or None if that was never checked.
+    """
 
     study: str
     solver: str
@@ -29,10 +45,19 @@ class Summary:
     failures: dict[str, int]
     corrupt: list[str]
     last_run: Progress | None
-    revisions: dict[int, int]  # the number of rows that each revision of the solver made
+    revisions: dict[int, int]
+    error: MeasuredError | None
 
 
 def summarise(dataset: Dataset | Location) -> Summary:
+    """Count a dataset's rows, failures and CPU time. It may be called while a run is writing.
+
+    Args:
+        dataset: The dataset's folder, s3://bucket/prefix or URL. From Python, a `Dataset` too.
+
+    Returns:
+        The counts, the progress of the latest run and the measured error.
+    """
     dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     causes = {failure["id"]: failure["cause"] for failure in dataset.failures()}
     rows = derived = unconverged = 0
@@ -66,11 +91,12 @@ def summarise(dataset: Dataset | Location) -> Summary:
         corrupt=corrupt,
         last_run=last_run(dataset.folder),
         revisions=dict(revisions),
+        error=MeasuredError.load(dataset.folder),
     )
 
 
 def datasets_in(location: Location) -> list[Folder]:
-    """A dataset's folder, or the datasets of a campaign: its own, its test set and its checks."""
+    """List a campaign's datasets, with its test set and its checks, or else the folder itself."""
     folder = Folder.at(location)
     checks = [f"checks/{name}" for name in (folder / "checks").names()]
     inner = [folder / name for name in ("dataset", "draft", "test", *checks)]
@@ -78,6 +104,7 @@ def datasets_in(location: Location) -> list[Folder]:
 
 
 def last_run(folder: Folder) -> Progress | None:
+    """Read how far the latest command on a dataset came, and whether it is still running."""
     if not folder.has(PROGRESS):
         return None
     progress = Progress(**folder.read_json(PROGRESS))

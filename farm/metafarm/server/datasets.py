@@ -19,7 +19,12 @@ from metafarm.objectives.grammar import parse_columns, parse_orderby, parse_wher
 from metafarm.server import encoding, query
 from metafarm.server.catalog import Catalog, ConfinedFolder, NotFound, reporting_damage
 from metafarm.server.croissant import croissant
-from metafarm.server.describe import describe_run, describe_structure, describe_study
+from metafarm.server.describe import (
+    describe_error,
+    describe_run,
+    describe_structure,
+    describe_study,
+)
 from metafarm.server.downloads import SIDE_FILES, download
 from metafarm.server.encoding import Chunk, Format, json_response, records, require_rows
 from metafarm.server.nearest import NearestRequest, nearest
@@ -218,6 +223,7 @@ def dataset(view: RequestedDataset) -> Response:
     """Describe a dataset: its study, columns, units, conventions and size, and its last run."""
     with reporting_damage(view.folder):
         about = describe_study(view.study, view.metadata) | {"progress": describe_run(view.folder)}
+        about["measured_error"] = describe_error(view.folder)
     schema = {"features": encoding.features(view.schema)}
     return json_response({"name": str(view.folder)} | _size(view) | about | schema)
 

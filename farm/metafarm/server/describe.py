@@ -7,6 +7,7 @@ import shapely
 
 from metafarm.common.arrays import Real
 from metafarm.common.storage import Folder
+from metafarm.formats.measured_error import MeasuredError
 from metafarm.run.summary import last_run
 from metafarm.scene import Layer
 from metafarm.study import Study
@@ -71,6 +72,12 @@ def describe_structure(study: Study, point: Real) -> dict[str, Any]:
         "substrate": slab
         and {"side": slab.side, "thickness": slab.thickness, "behind": slab.behind.name},
     }
+
+
+def describe_error(folder: Folder) -> dict[str, Any] | None:
+    """Give a dataset's measured error as figures, if it has any, and as a `description`."""
+    error = MeasuredError.load(folder)
+    return error and (error.summary() or {}) | {"description": error.describe()}
 
 
 def describe_run(folder: Folder) -> dict[str, Any] | None:

@@ -7,11 +7,17 @@ from fastapi.responses import StreamingResponse
 
 from metafarm.dataset.reader import SHARD
 from metafarm.dataset.schema import FAILURES, METADATA, PROGRESS
+from metafarm.formats.measured_error import ERROR
 from metafarm.server.catalog import NotFound
 from metafarm.server.encoding import MEDIA_TYPES
 from metafarm.server.shards import DatasetView, read_chunks
 
-SIDE_FILES = {METADATA: "application/json", PROGRESS: "application/json", FAILURES: "text/plain"}
+SIDE_FILES = {
+    ERROR: "application/json",
+    METADATA: "application/json",
+    PROGRESS: "application/json",
+    FAILURES: "text/plain",
+}
 _RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})|bytes=-(\d{1,18})")
 
 

@@ -13,6 +13,7 @@ from metafarm.formats.campaign import Record
 from metafarm.formats.model import MODEL
 from metafarm.jobs import Executor
 from metafarm.objectives.goals import Objective
+from metafarm.run.dataset_error import measure_error
 from metafarm.run.generate import Progress, generate
 from metafarm.study.sampling import find_rows, sample
 from metafarm_training.models.model_folder import read_model
@@ -81,7 +82,10 @@ class Plan:
         if name == "draft":
             solver = replace(solver, settings=study.settings("draft"))
         place, title = self.folder / name, SIMULATING[name]
-        return generate(study, solver, points, place, self.executor, title=title)
+        progress = generate(study, solver, points, place, self.executor, title=title)
+        if name == "dataset":
+            measure_error(place, progress, self.executor)
+        return progress
 
     def is_finished(self, record: Record) -> bool:
         """Say whether a limit is reached, and the model has this recipe and all stored rows."""

@@ -9,9 +9,11 @@ from matplotlib.figure import Figure
 
 from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, as_json
+from metafarm.dataset import open_dataset
 from metafarm.formats.campaign import REPORT, SUMMARY, SUMMARY_VERSION, Record
 from metafarm.formats.design import DESIGN, DESIGN_FORMAT
 from metafarm.plots import cell_figure, png
+from metafarm.run.dataset_error import large_error
 from metafarm.run.summary import datasets_in, summarise
 from metafarm.study import Study
 from metafarm_training.campaign.rounds import unseen_test_rows
@@ -47,8 +49,11 @@ def write_report(folder: Folder) -> None:
     summary = {"strategy": record.strategy, "seed": record.seed, "rounds": curve}
     summary["points"] = [entry["points"] for entry in record.finished]
     summary["cpu_seconds"] = {name: cost.cpu_seconds for name, cost in costs.items()}
+    error = costs["dataset"].error
+    summary["data_error"] = error and error.summary()
     facts = {"solver": surrogate.header.solver, "record": record, "design": design, "costs": costs}
     facts |= {"last": record.finished[-1], "test_rows": len(test)}
+    facts["warning"] = error and large_error(error, open_dataset(folder / "dataset"))
     _write(folder, "campaign", study, output, summary, pictures, **facts)
 
 

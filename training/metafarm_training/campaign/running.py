@@ -15,6 +15,7 @@ from metafarm.dataset.writer import require_same
 from metafarm.formats.campaign import RECORD, REPORT, SUMMARY, Record
 from metafarm.formats.model import HISTORY, MODEL
 from metafarm.jobs.rows import Rows
+from metafarm.run.dataset_error import warn_if_large
 from metafarm.run.generate import generate
 from metafarm.run.placement import Automatic, estimate_for
 from metafarm.run.replay import Replay
@@ -91,6 +92,7 @@ def run_to_the_end(
         bar.show("writing the report")
         for folder in trials:
             write_report(folder)
+            warn_if_large(folder / "dataset")
 
 
 def _is_small(plan: Plan, options: Options, test_points: int) -> bool:

@@ -19,6 +19,7 @@ from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.remote import Served
 from metafarm.dataset.schema import Header, differences, digest, matrix, points_of
 from metafarm.dataset.writer import mixing_note
+from metafarm.formats.measured_error import MeasuredError
 from metafarm.study import Study
 from metafarm.study.copy_checks import holds_at
 from metafarm.study.sampling import find_rows
@@ -68,6 +69,12 @@ class Examples:
     shards: Sequence[Shard]
     sources: list[dict[str, Any]]
     twins: Sequence[Twin]
+
+    def measured_error(self) -> dict[str, Any] | None:
+        """Return the `MeasuredError.summary` of the least accurate dataset that has one."""
+        folders = {shard.dataset.folder for shard in self.shards}
+        found = [error.summary() for error in map(MeasuredError.load, folders) if error]
+        return max(filter(None, found), key=lambda summary: summary["mse"], default=None)
 
     def __len__(self) -> int:
         return len(self.points)

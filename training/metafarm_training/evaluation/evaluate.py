@@ -86,6 +86,7 @@ def evaluate(
         "datasets": examples.sources,
         "solver": examples.header.solver.name,
         "accuracy": examples.header.solver.settings.accuracy,
+        "data_error": examples.measured_error() or loaded.provenance.get("data_error"),
         "rows": len(examples),
         "rows_seen_in_training": len(everything) - len(examples),
         "output": findings.output,

@@ -181,6 +181,7 @@ def train_on(
             "seed": seed,
             "started_from": start and start.provenance["job"],
             "training_seconds": fitted.seconds,
+            "data_error": examples.measured_error(),
         } | (notes or {})
         if coarse is not None:
             provenance |= {"drafts": coarse.sources, "draft_rows": len(coarse)}

@@ -1,6 +1,6 @@
 // A dataset's page, on which a user filters, inspects, searches and downloads its rows.
 
-import { api, card, div, facts, format, h, heading, labelled, latest, link, note, poll, url } from "./dom.js";
+import { api, card, div, errorFigures, facts, format, h, heading, labelled, latest, link, note, poll, url } from "./dom.js";
 import { responsePanels } from "./response.js";
 import { searchPanel } from "./search.js";
 import { spacePanel } from "./space.js";
@@ -14,6 +14,7 @@ function summary(about) {
     ["study", about.study.name],
     ["rows", about.num_rows],
     ["solver", `${about.solver.name}, ${about.solver.settings.accuracy}`],
+    ["measured error", errorFigures(about.measured_error)],
     [name, `${span} ${unit} (${values.length})`],
     ["size", `${format(+(about.num_bytes / 1e6).toPrecision(2))} MB`],
     ["snapshot", about.snapshot],

@@ -24,6 +24,13 @@ export function facts(pairs) {
   return h("dl", { className: "facts" }, pairs.map(entry));
 }
 
+// Describes a dataset's measured error, which it may lack, in a few words.
+export function errorFigures(error) {
+  if (!error?.against) return "not measured";
+  const [median, largest] = [error.median, error.largest].map((value) => format(+value.toPrecision(2)));
+  return `median ${median}, largest ${largest}, against ${error.against}`;
+}
+
 export function table(titles, rows, onPick) {
   const line = (cells, at) => {
     const onclick = () => onPick(at);

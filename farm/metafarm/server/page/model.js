@@ -1,6 +1,6 @@
 // A model's page: sliders for its parameters, and its prediction as they move.
 
-import { api, card, div, facts, format, h, heading, labelled, latest, note, select, url } from "./dom.js";
+import { api, card, div, errorFigures, facts, format, h, heading, labelled, latest, note, select, url } from "./dom.js";
 import { responsePanels } from "./response.js";
 import { drawStructure } from "./structure.js";
 
@@ -58,6 +58,7 @@ export async function showModel(page, name) {
     ["training rows", provenance.rows],
     ["networks in the ensemble", about.recipe.members],
     ["validation error (MSE)", provenance.validation_mse],
+    ["measured error of its data", errorFigures(provenance.data_error)],
     ...provenance.datasets.map((source) => [`snapshot of ${source.name}`, source.snapshot]),
   ]);
   page.append(
