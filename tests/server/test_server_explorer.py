@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from helpers import film_study
-from metafarm import campaign, load_model, open_dataset
+from metafarm import campaign, load_model, open_dataset, simulate
 from metafarm.common.storage import Folder
 from metafarm.dataset.schema import PROGRESS
 from metafarm.formats.campaign import Record
@@ -86,6 +86,26 @@ def test_filter_colour_and_click_a_point(page, address, frame):
     assert fin["width"] / fin["height"] == pytest.approx(row.length / row.width, rel=0.01)
     page.reload()  # the address holds the view
     expect(page.locator("#count")).to_have_text(f"{len(kept)} rows")
+
+
+def test_a_sloped_pillar_narrows_and_the_lattice_and_light_are_named(page, tmp_path):
+    pillar = {"type": "circle", "diameter": 300, "material": "glass"}
+    layer = {"thickness": 100, "sidewall": 45, "shapes": [pillar]}
+    study = {"name": "cones", "unit": "nm", "materials": {"glass": {"n": 1.5}}}
+    study["parameters"] = {"tilt": {"values": [20]}}
+    study["cell"] = {"lattice": "hexagonal", "period": 400, "layers": [layer]}
+    study["light"] = {"from": "below", "wavelengths": [900, 950], "angle": "tilt"}
+    simulate(study, tmp_path / "cones", grid=True, solver="rcwa", accuracy="draft")
+    with serving(tmp_path) as url:
+        page.goto(url)
+        expect(page.locator("#structure")).to_contain_text("hexagonal lattice of pitch 400 nm")
+        expect(page.locator("#structure")).to_contain_text("lit from below at 20°")
+        paths = page.locator("#structure g:not(.above) > g > path").all()
+        foot, top = (
+            path.evaluate("path => path.getTotalLength()") for path in paths[:: len(paths) - 1]
+        )
+        # The outlines' lengths go as the radius, in the middles of the first and last of 12 slices.
+        assert top / foot == pytest.approx((50 + 100 / 24) / (150 - 100 / 24), rel=0.01)
 
 
 def test_select_download_and_search_behind_a_token(page, root, frame):

@@ -17,7 +17,9 @@ def field_figure(
     scene: Scene, unit: str, maps: list[FieldMap], wavelengths: Sequence[float], *, magnetic: bool
 ) -> Figure:
     """Draw one row for each xz cut and one column for each wavelength, with the shapes outlined."""
-    figure, panels = new_figure(len(maps) * len(wavelengths), 13, len(wavelengths))
+    figure, panels = new_figure(
+        len(maps) * len(wavelengths), min(13, 4.5 * len(wavelengths)), len(wavelengths)
+    )
     faces = np.cumsum([0, *(layer.thickness for layer in scene.layers)])
     for axes, (cut, at) in zip(panels, product(maps, range(len(wavelengths))), strict=True):
         intensity = (abs((cut.h if magnetic else cut.e)[at]) ** 2).sum(axis=0)
