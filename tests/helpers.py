@@ -12,8 +12,11 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import yaml
+from click.testing import CliRunner
 
 from metafarm import load_study, open_dataset
+from metafarm.cli import app
+from metafarm.common.errors import MetafarmError
 from metafarm.common.storage import Folder
 from metafarm.run.conformance import cell_study
 from metafarm.run.generate import generate
@@ -82,6 +85,14 @@ def finish(process, status=0):
 
 def run(*arguments, status=0, **options):
     return finish(start(*arguments, **options), status)
+
+
+def run_here(*arguments, status=0, env=None):
+    """Do as `run` does in this process, which saves the seconds that Python takes to start."""
+    result = CliRunner().invoke(app, [*map(str, arguments)], env=env)
+    assert result.exit_code == status, (result.output, result.exception)
+    assert not status or isinstance(result.exception, MetafarmError), result.exception
+    return result.output + str(result.exception or "")
 
 
 def watching_litter(folder):

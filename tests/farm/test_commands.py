@@ -18,6 +18,7 @@ from helpers import (
     named,
     rows,
     run,
+    run_here,
     saved,
     scripted_study,
     start,
@@ -94,14 +95,14 @@ def test_ctrl_c_keeps_finished_rows_and_leaves_no_process(tmp_path):
     options = ("--samples", 5000, "--solver", "scripted")
     driver = start("simulate", study, "--out", out, *options, process_group=0, **watched)
     wait_for(lambda: committed(out), "the first rows")
-    assert "running" in run("info", out)
+    assert "running" in run_here("info", out)
     family = driver.children(recursive=True)
     os.killpg(driver.pid, signal.SIGINT)
     said = finish(driver, 130)
     wait_for(lambda: not living(family), "Ray to leave", 30)
     assert "Ray's dashboard" in said
     assert not litter(said)
-    assert f"last run  {len(committed(out))}/5,000" in run("info", out)
+    assert f"last run  {len(committed(out))}/5,000" in run_here("info", out)
 
 
 def test_a_small_job_needs_neither_ray_nor_torch_and_resumes_after_a_kill(tmp_path):
@@ -123,12 +124,12 @@ def test_a_small_job_needs_neither_ray_nor_torch_and_resumes_after_a_kill(tmp_pa
 
 
 def test_show_draws_and_estimates(tmp_path):
-    said = run("show", "absorber", "--at", "r1=50", "--out", tmp_path / "cell.png")
+    said = run_here("show", "absorber", "--at", "r1=50", "--out", tmp_path / "cell.png")
     assert "r1 = 50," in said
     assert "82 x 82" in said
     assert "1200" in said
     assert (tmp_path / "cell.png").read_bytes().startswith(b"\x89PNG")
-    assert "outside the range 30 to 130" in run("show", "absorber", "--at", "r1=5", status=1)
+    assert "outside the range 30 to 130" in run_here("show", "absorber", "--at", "r1=5", status=1)
 
 
 def test_doctor_says_what_works_and_how_to_mend_the_rest(tmp_path):
@@ -142,7 +143,7 @@ def test_doctor_says_what_works_and_how_to_mend_the_rest(tmp_path):
     )
     assert f"ok     storage {tmp_path}:" in said
     assert f"FAILED storage {tmp_path}/file/below" in said
-    assert "FAILED glass slab" in run("doctor", "--conformance", "scripted", status=1)
+    assert "FAILED glass slab" in run_here("doctor", "--conformance", "scripted", status=1)
 
 
 def test_a_wrong_address_is_refused(tmp_path):

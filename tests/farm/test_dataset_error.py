@@ -11,6 +11,7 @@ from fastapi.testclient import TestClient
 import metafarm
 from helpers import film_study, patterned, rectangle, rows
 from metafarm.common.errors import SolverError
+from metafarm.formats.measured_error import MeasuredError
 from metafarm.run.checker_choice import choose_checker
 from metafarm.run.second_solution import settings_for_check
 from metafarm.server.app import create_app
@@ -57,11 +58,11 @@ def clocked(monkeypatch):
     clock, solve, estimate = [0.0], YEE.solve, YEE.estimate
 
     def timed(solver, scene):
-        clock[0] += len(scene.light.wavelengths) * (4 if solver.settings.recheck else 1)
+        clock[0] += len(scene.light.wavelengths) * (4 if solver.settings.accuracy == "fine" else 1)
         return solve(solver, scene)
 
     def expected(scene, settings):
-        seconds = len(scene.light.wavelengths) * (3 if settings.recheck else 1e-3)
+        seconds = len(scene.light.wavelengths) * (3 if settings.accuracy == "fine" else 1e-3)
         return Estimate(seconds=seconds, method=estimate(scene, settings).method)
 
     monkeypatch.setattr(YEE, "solve", timed)
@@ -80,17 +81,17 @@ def test_a_small_dataset_is_measured_once_it_has_grown(clocked, tmp_path):
     small = simulated(tmp_path, 8)
     assert small.error.summary() is None
     assert "not measured yet" in small.error.describe()
-    grown = simulated(tmp_path, 40)  # a tenth of 360 s does not buy two whole rows
+    grown = simulated(tmp_path, 20)  # a tenth of 180 s does not buy one whole row
     assert grown.error.reference == "a finer run"
-    assert {len(row.wavelengths) for row in grown.error.rows} == {3}
-    larger = simulated(tmp_path, 100)
+    assert {len(row.wavelengths) for row in grown.error.rows} == {1}
+    larger = simulated(tmp_path, 32)
     assert larger.error.rows[: len(grown.error.rows)] == grown.error.rows
     assert len(grown.error.rows) < len(larger.error.rows) == len({r.id for r in larger.error.rows})
     for summary in (grown, larger):
-        assert 12 * len(summary.error.rows) <= summary.error.cpu_seconds <= summary.cpu_seconds / 10
+        assert 4 * len(summary.error.rows) <= summary.error.cpu_seconds <= summary.cpu_seconds / 10
         assert summary.error.summary()["largest"] < 1e-5  # a flat stack is solved exactly
-    assert simulated(tmp_path, 100).error == larger.error
-    assert len(simulated(tmp_path, 100, error_budget=0.5).error.rows) == 8
+    assert simulated(tmp_path, 32).error == larger.error
+    assert len(simulated(tmp_path, 32, error_budget=0.5).error.rows) == 8
 
 
 def test_the_check_changes_no_row_and_can_be_turned_off(clocked, tmp_path):
@@ -104,7 +105,7 @@ def test_the_check_changes_no_row_and_can_be_turned_off(clocked, tmp_path):
 
 def test_a_check_that_fails_is_no_measurement_and_no_error(clocked, tmp_path, monkeypatch):
     def refusing(solver, scene, solve=YEE.solve):
-        if solver.settings.recheck:
+        if solver.settings.accuracy == "fine":
             raise SolverError("The fields diverged.")
         return solve(solver, scene)
 
@@ -125,7 +126,9 @@ def test_a_check_that_fails_is_no_measurement_and_no_error(clocked, tmp_path, mo
 def test_the_other_method_is_used_only_where_it_can_be_trusted(study, own, accuracy, expected):
     study = metafarm.load_study(study)
     scene = study.scene(study.typical_point())
-    found = choose_checker(SolverSpec(own, study.settings(accuracy)), scene, 1e6, 8)
+    found = choose_checker(
+        SolverSpec(own, study.settings(accuracy)), scene, 1e6, 8, MeasuredError()
+    )
     assert (found.solver.name, found.solver.settings.accuracy, found.reference) == expected
     assert found.wavelengths == len(study.light.wavelengths)
 

@@ -11,7 +11,7 @@ def start_helper(call: Call) -> None:
     """Start a helper process early, if the job may turn out small enough to run without Ray."""
     asks_for_ray = call["address"] or call["workers"] or call["timeout"]
     if not asks_for_ray and call["solver"] not in ("meep", "lumerical"):
-        start_early()
+        start_early(call["solver"])
 
 
 @app.wraps("simulate")
@@ -33,7 +33,7 @@ def simulate(call: Call, outputs: str | None = None) -> None:
         f"({done.derived:,} by symmetry), for {duration(done.cpu_seconds)} of CPU time."
     )
     if error := MeasuredError.load(Folder.at(out)):
-        print(f"Their error: {error.describe()}.")
+        print(f"Dataset error: {error.describe()}.")
     if samples and done.wanted < samples:
         print(f"The study has only {done.wanted:,} distinct point(s).")
     if done.unconverged:

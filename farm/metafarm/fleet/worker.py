@@ -10,7 +10,7 @@ from ray import cloudpickle
 
 from metafarm.common.errors import MetafarmError, SetupError
 from metafarm.jobs.work import EXECUTOR_ERRORS, Work, run_job
-from metafarm.solvers import SolverSpec
+from metafarm.solvers import Solver, SolverSpec
 
 
 class NoGpu(SetupError):
@@ -32,6 +32,25 @@ class Answer:
     results: Any
     seconds: float
     error: MetafarmError | None
+
+
+def run_batch(work: Work[Any, Any], solver: Solver, jobs: list[Any], seconds: float) -> Answer:
+    """Run jobs in order, but begin none except the first after `seconds`.
+
+    So jobs that are slower than expected neither hold back the rest of their batch, nor use up
+    another job's time-out.
+    """
+    began, finished, results, error = time.monotonic(), 0, [], None
+    for job in jobs:
+        if finished and time.monotonic() > began + seconds:
+            break
+        try:
+            results += run_job(work, solver, job)
+        except EXECUTOR_ERRORS as stopped:
+            error = stopped
+            break
+        finished += 1
+    return Answer(finished, work.pack(results), time.monotonic() - began, error)
 
 
 @ray.remote
@@ -70,23 +89,8 @@ class Worker:
         return ray.get_runtime_context().get_node_id()
 
     def run(self, jobs: bytes, seconds: float) -> bytes:
-        """Run a pickled list of jobs in order, and return the pickled `Answer`.
-
-        No job but the first is begun after `seconds`. So jobs that are slower than expected
-        neither hold back the rest of their batch nor use up another job's time-out.
-        """
-        began, finished, results, error = time.monotonic(), 0, [], None
-        for job in pickle.loads(jobs):
-            if finished and time.monotonic() > began + seconds:
-                break
-            try:
-                results += run_job(self._work, self._solver, job)
-            except EXECUTOR_ERRORS as stopped:
-                error = stopped
-                break
-            finished += 1
-        spent = time.monotonic() - began
-        return cloudpickle.dumps(Answer(finished, self._work.pack(results), spent, error))
+        """Run a pickled list of jobs with `run_batch`, and return the pickled `Answer`."""
+        return cloudpickle.dumps(run_batch(self._work, self._solver, pickle.loads(jobs), seconds))
 
     def stop(self) -> None:
         """Close the solver, which ends its child processes and returns its licence."""

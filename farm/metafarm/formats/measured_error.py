@@ -91,10 +91,14 @@ class MeasuredError:
         """Say in one phrase what was measured, or why nothing was."""
         if not (found := self.summary()):
             return f"not measured yet, because {self.note or 'the check was interrupted'}"
-        left_out = f"; {len(self.unsettled)} more did not converge there" * bool(self.unsettled)
+        rows, wavelengths = (
+            f"{found[noun + 's']} {noun}" + "s" * (found[noun + "s"] > 1)
+            for noun in ("row", "wavelength")
+        )
+        left_out = f"; it failed on {len(self.unsettled)} more" * bool(self.unsettled)
         return (
-            f"median {found['median']:.2g}, largest {found['largest']:.2g}, in {found['rows']} "
-            f"row(s) at {found['wavelengths']} wavelength(s), against {found['against']}{left_out}"
+            f"median {found['median']:.2g}, largest {found['largest']:.2g}, from {rows} at "
+            f"{wavelengths} each, against {found['against']}{left_out}"
         )
 
 

@@ -28,9 +28,10 @@ class HelperLost(Exception):
 class Helper:
     """The parent's end of one helper. Only one thread at a time may `ask` it."""
 
-    def __init__(self) -> None:
+    def __init__(self, solver: str = "") -> None:
+        """Start the process. It loads `solver`, if one is named, before it is given any work."""
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", __name__, solver],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -39,6 +40,7 @@ class Helper:
 
     @staticmethod
     def any_idle() -> bool:
+        """Say whether a helper is left from an earlier call."""
         return bool(_idle)
 
     @staticmethod
@@ -66,9 +68,11 @@ class Helper:
         _idle.append(self)
 
     def kill(self) -> None:
+        """End the process. Any thread may call this."""
         self._process.kill()
 
     def end(self) -> None:
+        """End the process, wait for it, and close its pipes."""
         with suppress(OSError), self._process:
             self.kill()
 
@@ -76,10 +80,10 @@ class Helper:
 _idle: list[Helper] = []
 
 
-def start_early() -> None:
+def start_early(solver: str) -> None:
     """Start one helper before it is known to be needed, so that its imports run beside ours."""
     if not _idle and (os.process_cpu_count() or 1) > 1:
-        Helper().release()
+        Helper(solver).release()
 
 
 @atexit.register
@@ -99,14 +103,19 @@ def _serve() -> None:
         except EOFError, pickle.UnpicklingError:  # the parent has ended
             os._exit(0)
 
-    gc.disable()  # an import makes no garbage, and looking for some takes a tenth of its time
+    gc.disable()  # the garbage collector would add a tenth to the imports' time, and free nothing
     from metafarm.common.errors import MetafarmError
     from metafarm.jobs.work import run_job
+    from metafarm.solvers import AUTO, SolverSpec
 
-    # The solver is imported, and Numba started, while the parent is still loading its study.
+    # The solver is imported, and Numba started, while the parent is still loading its study. Most
+    # small jobs that are left to `auto` go to rcwa, which does not need Numba.
     import_module("metafarm.jobs.rows")
-    import_module("metafarm.solvers.fdtd.yee")
-    import_module("numba").njit(lambda: None)()
+    if name := sys.argv[1]:
+        with suppress(MetafarmError):  # the parent reports a solver that does not exist
+            _ = SolverSpec("rcwa" if name == AUTO else name).kind
+    if numba := sys.modules.get("numba"):
+        numba.njit(lambda: None)()
     gc.freeze()
     gc.enable()
     threading.Thread(target=listen, daemon=True).start()

@@ -107,6 +107,7 @@ def audit(
 
 
 def _figure(result: Audit, dataset: Dataset) -> Figure:
+    """Draw the spectrum that differs most, and every row's difference in that column."""
     differences, own = result.differences(), dataset.header.solver
     name = max(differences, key=lambda output: differences[output].mean())
     row = differences[name].mean(axis=1).argmax()

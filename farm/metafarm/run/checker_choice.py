@@ -9,14 +9,14 @@ import psutil
 
 from metafarm.common.arrays import Integers, Real
 from metafarm.common.errors import MetafarmError
-from metafarm.formats.measured_error import Reference
+from metafarm.formats.measured_error import MeasuredError, Reference
 from metafarm.run.second_solution import FINER, settings_for_check
 from metafarm.scene import Scene
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.choice import suits_fourier
 
 FEWEST_ROWS = 2  # a budget that buys fewer is saved until the dataset has grown
-WAVELENGTHS = (3, 8, 24)  # at which a row is checked if the whole band would cost too much
+WAVELENGTHS = (1, 3, 8, 24)  # at which a row is checked if the whole band would cost too much
 # The CPU time that each built-in solver takes to load, if it is not the dataset's own.
 LOADING_SECONDS = {"yee": 2.0, "rcwa": 0.1}
 MARGIN = 1.5  # by which a run may exceed its estimate, and the check still keep to its budget
@@ -31,37 +31,46 @@ class Checker:
         reference: How it is related to the dataset's own solver.
         wavelengths: At how many wavelengths each row is solved.
         seconds: The expected CPU time for one row.
+        loading: The CPU time that the first row will also spend on loading the solver.
     """
 
     solver: SolverSpec
     reference: Reference
     wavelengths: int
     seconds: float
+    loading: float
 
 
-def choose_checker(own: SolverSpec, scene: Scene, seconds: float, rows: int) -> Checker | None:
+def choose_checker(
+    own: SolverSpec, scene: Scene, seconds: float, rows: int, earlier: MeasuredError
+) -> Checker | None:
     """Return the best check that `seconds` of CPU time can buy, or None if it buys none.
 
-    The other method is best, since it shares no approximation with the dataset's own. Either way
-    the check runs one accuracy finer, so that most of the difference is the dataset's error. More
-    rows are preferred to more wavelengths, since errors vary most from structure to structure.
+    More rows are preferred to more wavelengths, since errors vary most between structures.
 
     Args:
         own: The solver that made the dataset.
         scene: A typical structure of the dataset.
         seconds: The budget.
         rows: How many rows are wanted.
+        earlier: What has been measured. It is added to, or replaced by a better kind of check of
+            at least as many rows, and is never replaced by a worse kind.
     """
-    band = len(scene.light.wavelengths)
+    band, reached = len(scene.light.wavelengths), False
     for solver, reference, loading in _candidates(own, scene, seconds):
-        checker, most = None, (seconds - loading) / MARGIN / min(rows, FEWEST_ROWS)
-        for count in [*(count for count in WAVELENGTHS if count < band), band]:
+        kind = (solver.name, solver.settings.accuracy, reference)
+        same = bool(earlier.rows) and kind == (earlier.solver, earlier.accuracy, earlier.reference)
+        if reached and not same:
+            break
+        fewest = 1 if (reached := same) else max(len(earlier.rows), min(rows, FEWEST_ROWS))
+        checker, most = None, (seconds - loading) / MARGIN / fewest
+        for count in [*(count for count in WAVELENGTHS if count < band), band] if most > 0 else ():
             each = _cost(solver, scene.at_wavelengths(spread(scene, count, np.full(count, 0.5))))
             # Time stepping gives a whole band for little more than it gives one wavelength.
             worth = max(seconds / MARGIN / rows, 1.25 * checker.seconds) if checker else most
             if each > min(most, worth):
                 break
-            checker = Checker(solver, reference, count, each)
+            checker = Checker(solver, reference, count, each, loading)
         if checker:
             return checker
     return None
@@ -76,25 +85,36 @@ def spread(scene: Scene, count: int, offsets: Real) -> Integers:
 def _candidates(
     own: SolverSpec, scene: Scene, seconds: float
 ) -> Iterator[tuple[SolverSpec, Reference, float]]:
-    """Yield the solvers that could check `own`, best first, each with its time to load."""
+    """Yield the solvers that could check `own`, best first, each with its time to load.
+
+    The other method is best, since it shares no approximation with `own`. It is run one accuracy
+    finer if that can be afforded, so that most of the difference is the dataset's own error.
+    """
     accuracy = own.settings.accuracy
-    finer = settings_for_check(own.settings, FINER[accuracy])
-    others = ["rcwa"] * suits_fourier(scene) + ["yee"]
-    for name in others:
-        if name != own.name and seconds > LOADING_SECONDS[name]:
-            other = SolverSpec(name, finer)
-            # Both built-in solvers hand flat stacks and gratings to one and the same code.
-            if math.isfinite(_cost(other, scene)) and not _same_code(own, other, scene):
-                yield other, "another method", LOADING_SECONDS[name]
-    if accuracy == "fine":
-        yield SolverSpec(own.name, settings_for_check(own.settings, "standard")), "a coarser run", 0
-    else:
-        yield SolverSpec(own.name, finer), "a finer run", 0
+    for name in ["rcwa"] * suits_fourier(scene) + ["yee"]:
+        loading = LOADING_SECONDS[name]
+        # A solver that cannot be afforded is not even imported.
+        if name != own.name and (seconds < loading or _is_independent(own, name, scene)):
+            for level in dict.fromkeys((FINER[accuracy], accuracy)):
+                settings = settings_for_check(own.settings, level)
+                yield SolverSpec(name, settings), "another method", loading
+    level = "standard" if accuracy == "fine" else FINER[accuracy]
+    reference: Reference = "a coarser run" if accuracy == "fine" else "a finer run"
+    thorough = settings_for_check(own.settings, level)
+    for settings in (thorough, thorough.model_copy(update={"recheck": False})):
+        yield SolverSpec(own.name, settings), reference, 0.0
 
 
-def _same_code(own: SolverSpec, other: SolverSpec, scene: Scene) -> bool:
-    built_in = own.name in LOADING_SECONDS
-    return built_in and own.estimate(scene).method == other.estimate(scene).method
+def _is_independent(own: SolverSpec, name: str, scene: Scene) -> bool:
+    """Say whether a built-in solver can do a scene, and by other code than `own` uses.
+
+    The two built-in solvers hand flat stacks and gratings to one and the same code.
+    """
+    try:
+        method = SolverSpec(name, own.settings).estimate(scene).method
+    except MetafarmError:
+        return False
+    return own.name not in LOADING_SECONDS or method != own.estimate(scene).method
 
 
 def _cost(solver: SolverSpec, scene: Scene) -> float:

@@ -33,7 +33,7 @@ LEAST_SECONDS = 0.15  # a smaller budget would go on choosing the check
 # One row in so many is checked, but no fewer and no more than these, if the budget allows.
 ONE_IN, FEW_ROWS, MANY_ROWS = 50, 8, 32
 # The median and the largest difference beyond which an error is large, for the coarser of the two
-# accuracies. They are some three times what sound runs show, as the check has an error of its own.
+# accuracies. They leave room for the error of the check itself.
 LARGE = {"draft": (0.08, 0.3), "standard": (0.025, 0.1), "fine": (0.015, 0.06)}
 TOO_CHEAP = (
     "a check would cost more than {budget:.0%} of what the rows did. It is measured once the "
@@ -68,7 +68,8 @@ def measure_error(
         allowed = budget * pc.sum(costs, min_count=0).as_py()
         wanted = min(len(costs), int(np.clip(len(costs) // ONE_IN, FEW_ROWS, MANY_ROWS)))
         error = replace(error, note=TOO_CHEAP.format(budget=budget))
-        enough = error.reference == "another method" and _count(error) >= wanted
+        best = ("another method", FINER[dataset.header.solver.settings.accuracy])
+        enough = (error.reference, error.accuracy) == best and _count(error) >= wanted
         if allowed - error.cpu_seconds >= LEAST_SECONDS and not enough:
             replace(error, budget=0.0, note="").save(folder)  # so that an interrupted check resumes
             try:
@@ -103,7 +104,10 @@ def large_error(error: MeasuredError, dataset: Dataset) -> str:
         dataset.study.spec.solver.step or dataset.study.spec.solver.terms
     )
     remedies = [f"--accuracy {FINER[accuracy]}"] * (accuracy != "fine")
-    remedies += [f"--solver {error.solver}"] * (error.reference == "another method")
+    if error.reference == "another method" and error.accuracy != accuracy:
+        remedies.append(f"--solver {error.solver}")
+    elif error.reference != "a finer run":
+        where += " The check was no finer than the rows, so much of this may be its own error."
     remedy = (
         f"Simulate into a new folder with {' or '.join(remedies)}{fixed}."
         if remedies
@@ -111,7 +115,7 @@ def large_error(error: MeasuredError, dataset: Dataset) -> str:
     )
     return (
         f"{folder} has a large error: {error.describe()}. {where} {remedy} `metafarm audit "
-        f"{folder} --solver {error.solver} --accuracy {error.accuracy}` draws the differences."
+        f"{folder} --solver {error.solver} --accuracy {FINER[accuracy]}` draws the differences."
     )
 
 
@@ -130,24 +134,26 @@ def _extended(
     """Check rows until `wanted` have been, or until the checks have cost `allowed` CPU seconds."""
     study, own = dataset.study, dataset.header.solver
     scene = study.scene(study.typical_point())
-    checker = choose_checker(own, scene, allowed - error.cpu_seconds, wanted)
-    independent = bool(error.rows) and error.reference == "another method"
-    if not checker or (independent and checker.reference != error.reference):
+    checker = choose_checker(own, scene, allowed - error.cpu_seconds, wanted, error)
+    if not checker:
         return replace(error, cpu_seconds=error.cpu_seconds + time.thread_time() - began)
     # An earlier check of another kind stands until this one has a row to replace it with.
     earlier, solver = error, checker.solver
-    if (error.solver, error.reference) != (solver.name, checker.reference):
-        error = MeasuredError(solver.name, solver.settings.accuracy, checker.reference)
+    kind = (solver.name, solver.settings.accuracy, checker.reference)
+    if (error.solver, error.accuracy, error.reference) != kind:
+        error = MeasuredError(*kind)
     done = [*(row.id for row in error.rows), *error.unsettled]
     table = sample_rows(dataset, wanted - len(done), len(done), done) if len(done) < wanted else []
-    spent, each = earlier.cpu_seconds + time.thread_time() - began, checker.seconds
+    spent = earlier.cpu_seconds + time.thread_time() - began
+    each, loading = checker.seconds, checker.loading
     note = earlier.note if len(table) else "no row has the status ok"
     # An estimate can be far off, so each step risks half of what is left, and corrects it.
     while len(table) and allowed - spent > MARGIN * each:
         step = table[: max(1, int((allowed - spent) / (2 * MARGIN * each)))]
         place = _placed(executor, each * len(step))
         rows, unsettled, seconds = _compared(dataset, step, checker, place)
-        table, spent, each = table[len(step) :], spent + seconds, seconds / len(step)
+        each, loading = max(seconds - loading, seconds / 2) / len(step), 0.0
+        table, spent = table[len(step) :], spent + seconds
         error = replace(error, rows=error.rows + rows, unsettled=error.unsettled + unsettled)
         note = f"{solver.name} did not converge on the {len(error.unsettled)} row(s) that it tried"
         kept = error if error.rows or not earlier.rows else earlier

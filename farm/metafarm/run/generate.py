@@ -21,20 +21,34 @@ from metafarm.study import Study
 from metafarm.study.sampling import distinct, find_rows
 from metafarm.study.symmetric_copies import Twin, find_twins
 
-GIVE_UP_AFTER = 100  # failures, if no point at all has been solved
-PROGRESS_SECONDS = 2.0
+GIVE_UP_AFTER = 100  # a run stops after so many failures, if not one point has a row
+PROGRESS_SECONDS = 2.0  # between writes of the progress file
 
 
 @dataclass
 class Progress:
-    """How far one command has come, in rows."""
+    """How far one command has come in filling a dataset.
+
+    Attributes:
+        wanted: The number of distinct points that were asked for.
+        existing: How many of them had a row at the start.
+        written: How many rows this command has added.
+        derived: How many of those are symmetric copies, which were not simulated.
+        unconverged: How many of the existing and the new rows have the status `unconverged`.
+        failures: The number of points that failed, for each cause.
+        last_failure: The message of the latest failure.
+        cpu_seconds: The solver's CPU time for the new rows.
+        started: When the command began, in seconds since 1970.
+        updated: When these counts were last brought up to date.
+        running: Whether the command is still at work.
+    """
 
     wanted: int
-    existing: int = 0  # were there at the start
+    existing: int = 0
     written: int = 0
-    derived: int = 0  # of those written, by symmetry
-    unconverged: int = 0  # of all that are done
-    failures: dict[str, int] = field(default_factory=dict)  # by cause
+    derived: int = 0
+    unconverged: int = 0
+    failures: dict[str, int] = field(default_factory=dict)
     last_failure: str = ""
     cpu_seconds: float = 0.0
     started: float = field(default_factory=time.time)
@@ -43,14 +57,16 @@ class Progress:
 
     @property
     def done(self) -> int:
+        """The number of wanted points that have a row."""
         return self.existing + self.written
 
     @property
     def failed(self) -> int:
+        """The number of points that failed."""
         return sum(self.failures.values())
 
     def describe(self) -> str:
-        """The rate, the failures and the time that is left, in a few words."""
+        """Give the rate, the failures and the time that is left, in a few words."""
         rate = self.written / max(self.updated - self.started, 1e-9)
         parts = [f"{rate:.3g} rows/s"] * bool(rate) + [f"{self.failed} failed"] * bool(self.failed)
         if self.running:
@@ -59,6 +75,7 @@ class Progress:
         return ", ".join(parts)
 
     def count(self, record: Row | Failure) -> None:
+        """Add one row or failure to the counts."""
         if isinstance(record, Failure):
             self.failures = dict(Counter(self.failures) + Counter([record.cause]))
             self.last_failure = record.message
@@ -78,7 +95,17 @@ def generate(
     watch: Callable[[Progress], None] | None = None,
     title: str = "simulating",
 ) -> Progress:
-    """Give each distinct point a row. The executor is not started if none is missing."""
+    """Simulate those of the points that have no row in a dataset, and add their rows to it.
+
+    Args:
+        study: The study. A dataset that exists must have the same physics.
+        solver: The solver and its settings.
+        points: The parameters, as [point, parameter]. A point that is repeated counts once.
+        folder: The dataset, which is created if it does not exist.
+        executor: Runs the jobs. It is not started if every point has a row.
+        watch: A function that is called with the progress, many times during the run.
+        title: What the progress line calls this work.
+    """
     points = distinct(study.space.rounded(points))
     with open_writer(folder, Header(study, solver, solver.kind.revision)) as writer:
         study = writer.header.study
@@ -112,7 +139,7 @@ def generate(
 def counted(records: Results[Record], progress: Progress, bar: Bar, title: str) -> Results[Record]:
     """Pass the records on, while keeping `progress` and the bar up to date.
 
-    It stops early if so many points have failed, and none has succeeded, that all would.
+    It stops early if many points have failed and none has a row, since the rest would fail too.
     """
     shown = 0.0
     bar.show(title, progress.done, progress.wanted, "starting")
@@ -129,12 +156,13 @@ def counted(records: Results[Record], progress: Progress, bar: Bar, title: str) 
 
 
 class JobPlan:
-    """The `points` that are not among those `stored`, as jobs.
+    """Turns the `points` that are not among those `stored` into jobs.
 
-    Each symmetric copy is attached to the first point of its kind, which alone is simulated.
+    Of several points that are mirror images or rotations of each other, only the first is
+    simulated. The others join its job as symmetric copies.
 
     Attributes:
-        existing: Where the points that need no job are in `stored`.
+        existing: The indices in `stored` of the points that already have a row.
         count: The number of jobs.
     """
 
@@ -143,17 +171,19 @@ class JobPlan:
         self.study, self.existing, self.stored = study, found[found >= 0], len(stored)
         self.points = np.vstack([stored, points[found < 0]])
         everything = np.arange(len(self.points))
+        # For each point: the point that it is a copy of, or itself, and by which symmetry.
         source, twin_of = everything.copy(), np.zeros(len(everything), int)
         self.twins: list[Twin] = find_twins(study) if len(everything) > max(1, self.stored) else []
         for at, twin in enumerate(self.twins):
             image = find_rows(twin.apply(study, self.points), self.points)
             earlier = (image >= self.stored) & (everything < source[image])
             source[image[earlier]], twin_of[image[earlier]] = everything[earlier], at
-        # A copy of a copy has no job to join.
+        # A point whose source is itself a copy has no job to join, and so is simulated.
         source = np.where(source[source] == source, source, everything)
         copies = np.flatnonzero(source != everything)
         self.copies = copies[np.argsort(source[copies], kind="stable")]
         self.sources, self.twin_of = source[self.copies], twin_of
+        # The jobs: new points to simulate, and stored rows that only lack some of their copies.
         self.fresh = self.stored + np.flatnonzero((source == everything)[self.stored :])
         self.reused = np.unique(self.sources[self.sources < self.stored])
         self.count = len(self.fresh) + len(self.reused)
@@ -166,6 +196,7 @@ class JobPlan:
             yield RowJob(self.points[at], self._copies(at))
 
     def _copies(self, at: int) -> tuple[tuple[Twin, Real], ...]:
+        """List the symmetry and the point of each copy that comes from the point at `at`."""
         if not len(self.sources):
             return ()
         start, stop = self.sources.searchsorted([at, at + 1])

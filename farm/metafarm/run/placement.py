@@ -36,6 +36,7 @@ def uses_cluster(address: str | None) -> bool:
 
 
 def usable_cores() -> int:
+    """Count the cores that this process is allowed to run on."""
     return os.process_cpu_count() or 1
 
 

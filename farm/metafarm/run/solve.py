@@ -52,7 +52,7 @@ def solve(
             a list of dictionaries, a [point, parameter] array, a CSV or Parquet file, or a dataset.
         solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
         accuracy: `draft`, `standard` or `fine`.
-        threads: Cores for each structure.
+        threads: Cores for each structure. By default 1, unless a few large ones leave cores idle.
         workers: The most structures to simulate at once. By default, one for each core.
         address: A Ray cluster, as HOST:PORT, for a grid or a table.
         timeout: Seconds that one structure of a grid or a table may take. Without it, work that
@@ -93,12 +93,27 @@ def field_maps(
     accuracy: Accuracy = "standard",
     threads: int = 1,
 ) -> list[FieldMap]:
-    """E and H on each cut, at wavelengths within the study's band."""
+    """Simulate one structure, and return E and H on planes through it.
+
+    Args:
+        study: A study file, a built-in study's name, a dictionary or a `Study`.
+        at: A value for each parameter, in the study's units. None if the study has no parameters.
+        cuts: The planes, such as `Cut("y", 0)` for a vertical one through the cell's centre.
+        wavelengths: Vacuum wavelengths in the study's unit. They must lie within its band.
+        polarization: The incident polarisation, `x` or `y`.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
+        accuracy: `draft`, `standard` or `fine`.
+        threads: Cores for the simulation.
+
+    Returns:
+        A `FieldMap` for each cut. Its `e` and `h` are complex, as [wavelength, component, row,
+        column], for an incident |E| of 1.
+    """
     study = load_study(study)
     band = study.light.wavelengths
     if not len(wavelengths) or min(wavelengths) < min(band) or max(wavelengths) > max(band):
         raise InputError(
-            f"The materials are fitted from {min(band):g} to {max(band):g} {study.spec.unit}. "
+            f"The study's band runs from {min(band):g} to {max(band):g} {study.spec.unit}. "
             f"Choose wavelengths in that range, not {list(wavelengths)}."
         )
     scene = study.scene(point_at(study, at))
@@ -110,16 +125,29 @@ def field_maps(
 
 @dataclass(frozen=True)
 class Preview:
+    """One structure of a study, and what it would cost to simulate. A notebook draws it.
+
+    Attributes:
+        study: The study.
+        point: The structure's parameters, in the study's order.
+        scene: Its geometry, materials and light.
+        estimate: The expected CPU time and memory for it.
+        grazing: The wavelengths at which a diffracted order runs almost along the surface. Results
+            are less accurate there.
+        copies: How many symmetric copies can come with each simulated structure, at no cost.
+        solver: Which solver would be used, and why.
+    """
+
     study: Study
     point: Real
     scene: Scene = field(repr=False)
     estimate: Estimate
     grazing: list[float]
-    copies: int  # symmetric copies that come with each simulated structure
-    solver: Choice  # which solver would be used, and why
+    copies: int
+    solver: Choice
 
     def _repr_png_(self) -> bytes:
-        """What a notebook shows."""
+        """Draw the cell for a notebook."""
         from metafarm.plots import cell_figure, png
 
         return png(cell_figure(self.scene, self.study.spec.unit))
@@ -133,9 +161,20 @@ def show(
     solver: str = DEFAULT_SOLVER,
     accuracy: Accuracy = "standard",
 ) -> Preview:
-    """Estimate one structure's cost, and draw it as a PNG at `out`. Nothing is simulated.
+    """Draw one structure of a study, and estimate its cost. Nothing is simulated.
 
-    One that needs more memory than this machine has, or hours, is refused with its estimate.
+    A structure that would take hours, or more memory than this machine has, is refused with its
+    estimate.
+
+    Args:
+        study: A study file, or a built-in study's name. From Python, a dictionary or a `Study` too.
+        at: Values for some of the parameters, in the study's units. The others get typical values.
+        out: A PNG file in which to draw the cell from above and from the side.
+        solver: The solver's name, or `auto` to choose between `rcwa` and `yee`.
+        accuracy: `draft`, `standard` or `fine`.
+
+    Returns:
+        The structure, the solver that would be used, and the estimate of its time and memory.
     """
     study = load_study(study)
     typical = study.typical_point()

@@ -26,13 +26,13 @@ from metafarm.study.sampling import distinct, find_rows
 if TYPE_CHECKING:
     import xarray as xr
 
-BYTES_PER_VALUE = 16  # a float32 is held as a row, as a column, and as part of a complex number
+BYTES_PER_VALUE = 16  # each float32 is held in a row, in a column, and in a complex number
 
 log = logging.getLogger(__name__)
 
 
 def point_at(study: Study, values: Mapping[str, Any] | None, check: bool = True) -> Real:
-    """One point from its parameters' values. `check` refuses one that the study does not allow."""
+    """Make a point from its parameters' values. `check` refuses one that the study forbids."""
     values, parameters = values or {}, study.spec.parameters
     for name in values.keys() - parameters.keys():
         raise InputError(f"{name!r} is not a parameter. {suggestion(name, parameters)}")
@@ -62,7 +62,7 @@ def point_at(study: Study, values: Mapping[str, Any] | None, check: bool = True)
 
 
 def axes_of(study: Study, values: Mapping[str, Any]) -> dict[str, Real]:
-    """The parameters that are given several values, in the given order, with those values."""
+    """Find a grid's axes: each parameter that is given a list of values, with that list."""
     axes = {}
     for name, given in values.items():
         parameter = study.spec.parameters.get(name)
@@ -108,7 +108,7 @@ def solve_table(study: Study, table: Points, solver: SolverSpec, executor: Autom
 
 
 def _require_quick(study: Study, solver: SolverSpec, executor: Automatic, count: int) -> None:
-    """Nothing is stored on the way, so a sweep must fit in memory and end within hours."""
+    """Refuse a sweep that would fill the memory or take hours, since it stores nothing."""
     each = executor.require_feasible(study, solver).seconds
     size, memory = count * study.output_count * BYTES_PER_VALUE, psutil.virtual_memory().total
     seconds = each * count / (executor.workers or usable_cores())
@@ -129,6 +129,7 @@ def _solve(
     feasible: Real,
     axes: dict[str, Real] | None,
 ) -> xr.Dataset:
+    """Simulate the `feasible` points, and lay the results out along all the `points`."""
     from metafarm.dataset.labelled import labelled
 
     wanted = distinct(study.space.rounded(feasible))
