@@ -14,11 +14,13 @@ unit: nm
 parameters: {{lean: {{min: -60, max: 60}}, {parameters}}}
 materials: {{glass: {{n: 1.45}}, core: {material}}}
 cell:
-  period: 420
+  period: {period}
   lattice: {lattice}
   below: glass
+  substrate: {substrate}
   layers:
     - thickness: 150
+      sidewall: {sidewall}
       shapes: [{{material: core, {shape}}}]
 light: {{from: below, wavelengths: 520, polarizations: both, {light},
          orders: [[1, 1], [-1, 1], [1, -1], [-1, -1]]}}
@@ -27,7 +29,13 @@ LEANING = "type: polygon, vertices: [[-130, -90], [130, -90], [lean + 50, 110], 
 DIAGONAL = "type: polygon, vertices: [[-120, -120], [130 + lean, -70], [-70, 130 - lean]]"
 TURNED = "type: rectangle, size: [260, 140], angle: lean"
 USUAL = {"parameters": "", "material": "{n: 2.2}", "lattice": "rectangular", "shape": LEANING}
+USUAL |= {"substrate": "null", "sidewall": 90, "period": 420}
 CASES = {
+    "sloped walls on a wafer": (
+        {"sidewall": 80, "substrate": "{thickness: 5e5}", "period": 640}
+        | {"light": "angle: 30, azimuth: 90", "material": "{n: 2.6}", "shape": TURNED},
+        1,
+    ),
     "a swept angle": (
         {"parameters": "tilt: {min: -40, max: 40}", "light": "angle: tilt", "shape": TURNED},
         3,
@@ -70,4 +78,4 @@ def test_a_copy_equals_a_direct_solve(keys, count):
         # The solver's Fourier terms are as symmetric as the lattice, so only rounding remains.
         np.testing.assert_allclose([*copied.values()], [*direct.values()], atol=1e-3)
         changed = max(abs(direct[name] - original[name]).max() for name in direct)
-        assert changed > 0.02 or twin.matrix.trace() == -2  # so the mapping of columns was needed
+        assert changed > 0.02 or twin.matrix.trace() == -2  # the copy is no mere repeat

@@ -77,7 +77,7 @@ def describe_structure(study: Study, point: Real) -> dict[str, Any]:
 def describe_error(folder: Folder) -> dict[str, Any] | None:
     """Give a dataset's measured error as figures, if it has any, and as a `description`."""
     error = MeasuredError.load(folder)
-    return error and (error.summary() or {}) | {"description": error.describe()}
+    return (error.summary() or {}) | {"description": error.describe()} if error else None
 
 
 def describe_run(folder: Folder) -> dict[str, Any] | None:

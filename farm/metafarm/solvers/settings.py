@@ -38,7 +38,7 @@ class Overrides(Spec):
     max_periods: PositiveFloat | None = None
     symmetry: bool = True
     time_stepping: bool = False
-    terms: PositiveInt | None = Field(None, exclude_if=lambda terms: terms is None)
+    terms: PositiveInt | None = Field(default=None, exclude_if=lambda terms: terms is None)
 
 
 class Settings(Overrides):

@@ -183,7 +183,9 @@ def _symmetries(
 
     def matching(images: Real) -> Iterator[tuple[Real, Real]]:
         first, image = scene(tuple(probes[0])), scene(tuple(images[0]))
-        for matrix in SQUARE if first and image else ():
+        if not (first and image):
+            return
+        for matrix in SQUARE:
             polarizations = polarization_map(first.light, image.light, matrix)
             if polarizations is None or not usable(matrix, polarizations):
                 continue
