@@ -49,13 +49,15 @@ def test_a_macrocell_of_equal_sites_is_its_unit_cell(solver_for):
 
 @pytest.mark.parametrize("name", ["yee", "meep", "rcwa"])
 @pytest.mark.parametrize(("side", "polarization"), [("below", "x"), ("above", "y"), ("above", "x")])
-def test_maps_show_the_plane_waves_at_a_surface(name, side, polarization):
+def test_maps_show_the_plane_waves_at_a_surface(solver_for, name, side, polarization):
     angle, k = np.radians(30), 2 * np.pi / 700
     halves = {"above" if side == "below" else "below": "glass", "from": side}
     study = cell_study([], [700], angle=30, **halves)
-    (found,) = field_maps(
-        study, {}, [Cut("y", 0, margin=150)], [700], polarization=polarization, solver=name
-    )
+    cuts = [Cut("y", 0, margin=150)]
+    if name == "yee":
+        (found,) = field_maps(study, {}, cuts, [700], polarization=polarization, solver=name)
+    else:  # `field_maps` would start MEEP anew each time
+        (found,) = solver_for(name).fields(scene_of(study), cuts, polarization)
     up = 1 if side == "below" else -1
     kx, cos, cos_in = k * np.sin(angle), np.cos(angle), np.sqrt(1 - (np.sin(angle) / 1.5) ** 2)
     z, x = found.rows[:, None], found.columns

@@ -70,13 +70,11 @@ def test_two_patterned_layers_are_reciprocal(solver_for, name):
 def test_a_band_at_an_angle_matches_one_run_for_each_wavelength(solver_for):
     band = np.linspace(700, 1100, 41)
     grating = rectangle([200, 400])
-    whole = solver_for().solve(scene_of(patterned(grating, wavelengths=band.tolist(), angle=35)))
+    solver = solver_for(step=25)  # both have this grid, so its error cancels
+    whole = solver.solve(scene_of(patterned(grating, wavelengths=band.tolist(), angle=35)))
     assert whole.converged
-    # The shortest wavelength comes along, so that both have the same grid.
     picked = [0, 7, 16, 25, 40]
-    exact = solver_for().solve(
-        scene_of(patterned(grating, wavelengths=band[picked].tolist(), angle=35))
-    )
+    exact = solver.solve(scene_of(patterned(grating, wavelengths=band[picked].tolist(), angle=35)))
     np.testing.assert_allclose(whole.jones()[picked], exact.jones(), atol=0.01)
 
 
@@ -126,18 +124,23 @@ def test_a_slotted_sheet_changes_smoothly_as_it_turns(solver_for):
     assert (np.linalg.norm(np.diff(steps, axis=0), axis=1) < 0.4 * size[1:]).all()
 
 
-@pytest.mark.parametrize("metal", ["au", "ag", "al"])
-def test_a_low_loss_disc_has_one_resonance_and_converges(solver_for, metal):
+@pytest.mark.parametrize(("metal", "compared"), [("au", 97), ("ag", 97), ("al", 12)])
+def test_a_low_loss_disc_has_one_resonance_and_converges(solver_for, metal, compared):
+    """Aluminium needs 13 runs at fine accuracy, so only its resonance is compared.
+
+    That lies at the shortest wavelengths, and it is where two grids differ most.
+    """
     disc = {"type": "circle", "diameter": 150, "material": metal}
     band = {"min": 520, "max": 1000, "points": 97}
     scene = scene_of(patterned(disc, thickness=40, wavelengths=band, period=(300, 300)))
     standard, fine = (
-        solver_for(accuracy=level).solve(scene).scattering["x"].transmittance
-        for level in ("standard", "fine")
+        solver_for(accuracy=level).solve(part).scattering["x"].transmittance
+        for level, part in (("standard", scene), ("fine", scene.at_wavelengths(range(compared))))
     )
+    assert standard.argmin() < compared
     # Plain averaging would add plasmons of the grid's own, which show as more dips.
     assert (np.diff(standard[standard.argmin() :]) > -2e-3).all()
-    assert abs(standard - fine).mean() < 0.02
+    assert abs(standard[:compared] - fine).mean() < 0.02
 
 
 @BOTH

@@ -121,10 +121,12 @@ def _beyond_plain_cells(scene: Scene, settings: Settings) -> str | None:
 
 
 def gpus_allowed() -> bool:
+    """Whether the user leaves the solvers free to use a GPU."""
     return os.environ.get(GPU_SWITCH) != "0"
 
 
 def solver_names() -> list[str]:
+    """The names of all installed solvers, those of other packages included."""
     return sorted(entry_points(group=ENTRY_POINTS).names)
 
 
@@ -147,6 +149,7 @@ class SolverSpec:
 
     @property
     def kind(self) -> type[Solver]:
+        """The solver's class."""
         return _load(self.name)
 
     @property
@@ -206,5 +209,5 @@ class SolverSpec:
         return self.kind(self.settings, threads)
 
     def build_on_gpu(self) -> GpuSolver:
-        """Raises `SetupError` if this process has no GPU that the solver can use."""
+        """Build the solver on this process's GPU, or raise `SetupError` if there is none to use."""
         return self.kind.on_gpu(self.settings)  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Estimates a structure's cost from its mesh."""
+"""Estimates a structure's time and memory from its mesh, without stepping it."""
 
 from dataclasses import dataclass, replace
 
@@ -21,10 +21,10 @@ from metafarm.solvers.settings import Settings
 BOUNDARY_PLANES = 16
 # Periods for which a run goes on after its pulse: with lossy metal, without it, and in a macrocell.
 DAMPED_PERIODS, RINGING_PERIODS, MACROCELL_PERIODS = 6, 20, 60
-CROSSINGS = 6  # of the layers, that light makes before the spectrum settles
+CROSSINGS = 6  # times that light crosses the layers before the spectrum settles
 PLANE_CELLS = 100  # stepping a plane costs as much as this many more cells in it
-POLE_COST = 0.6  # of a plain cell-step, for each pole in a plane
-RUN_SECONDS = 0.03  # of setting a run up and judging it
+POLE_COST = 0.6  # each pole in a plane adds this share of a plain cell's time
+RUN_SECONDS = 0.03  # to set a run up, and to check its spectrum
 SETUP_BYTES = 1500  # for each cell of one plane, while the materials are averaged
 
 
@@ -43,10 +43,12 @@ class Cost:
 
 
 def cost_of(scene: Scene, run: Run, settings: Settings, rate: float, bytes_per_cell: float) -> Cost:
-    """The cost of a scene that is lit from below, if `run` has the part of it that is on the grid.
+    """Estimate the cost of a scene that is lit from below.
 
     Args:
-        rate: Lossless cell-steps a second.
+        run: The part of the scene that goes on the grid.
+        rate: How many lossless cells the solver steps in a second.
+        bytes_per_cell: The solver's memory for one lossless cell.
     """
     light, oblique = scene.light, bool(scene.light.angle)
     run = replace(run, bloch=tuple(light.angle * light.axes[:, 0]))
@@ -57,14 +59,14 @@ def cost_of(scene: Scene, run: Run, settings: Settings, rate: float, bytes_per_c
     stepped = plane / 2 ** (settings.symmetry * sum(mirror is not None for mirror in mirrors))
     # Oblique light needs complex fields.
     cells = (stepped + PLANE_CELLS) * planes * (1 + oblique) * (1.2 if mesh.graded else 1)
-    copies = len(driven_axes(light, light.polarizations)) * len(sources_for(run, run.ports))
+    sources = len(driven_axes(light, light.polarizations)) * len(sources_for(run, run.ports))
     period = 2 * np.pi / light.omega.mean()
     damped = is_damped(scene)
     periods = (
         MACROCELL_PERIODS if scene.macrocell else DAMPED_PERIODS if damped else RINGING_PERIODS
     )
     # An order at its cut-off rings for long, and usually needs a run of its own.
-    copies *= 3 if grazing(scene).any() and not damped and not scene.macrocell else 1
+    sources *= 3 if grazing(scene).any() and not damped and not scene.macrocell else 1
     seconds = longest = heaviest = 0.0
     for indices, band in split_band(run.scene, settings):
         poles = [
@@ -78,9 +80,9 @@ def cost_of(scene: Scene, run: Run, settings: Settings, rate: float, bytes_per_c
         time = duration(band.light.omega) + max(
             periods * period, CROSSINGS * optical_depth(run.scene)
         )
-        seconds += copies * runs * (per_time * time + RUN_SECONDS)
+        seconds += sources * runs * (per_time * time + RUN_SECONDS)
         cap = level_of(settings).max_periods * period
-        longest += copies * (3 * len(indices) if oblique else 1) * per_time * cap
+        longest += sources * (3 * len(indices) if oblique else 1) * per_time * cap
     return Cost(
         (mesh.x.cells, mesh.y.cells, planes),
         max(mesh.x.step, mesh.y.step),

@@ -1,8 +1,9 @@
-"""A fixed angle over a band.
+"""Solves a band of wavelengths at one fixed angle.
 
-A Bloch boundary fixes the in-plane wavevector, so one run is at the wanted angle for only one
-wavelength. A few runs across each part of the band are interpolated; where the interpolation does
-not agree with itself, the part is split, down to one run for each wavelength.
+A Bloch boundary fixes the in-plane wavevector and not the angle, so one run is at the wanted angle
+for only one wavelength. Runs at a few wavevectors across each part of the band are therefore
+interpolated. Where the interpolation's estimated error is too large, the part is split, down to one
+run for each wavelength.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from metafarm.scene import Scene
 from metafarm.solvers.fdtd.grid.run import Outcome, joined
 from metafarm.solvers.settings import MOST_GAIN, Settings
 
-NODES = 5
+NODES = 5  # runs from which one part of the band is interpolated
 SPREAD = 12.0  # degrees by which a run may miss the wanted angle
 
 
@@ -39,14 +40,14 @@ def sweep(scene: Scene, settings: Settings, solve: Callable[[float, Integers], O
         runs = [solve(k, part) for k in nodes]
         values = [run.scattering for run in runs]
         best = _interpolate(nodes, values, wanted)
-        # Leaving out either end shows how much the highest degree still matters.
-        doubt = np.maximum(
+        # The error is estimated by interpolating again without the first or the last run.
+        error = np.maximum(
             best.distance(_interpolate(nodes[1:], values[1:], wanted))
             * _between(wanted, nodes[1], nodes[-1]),
             best.distance(_interpolate(nodes[:-1], values[:-1], wanted))
             * _between(wanted, nodes[0], nodes[-2]),
         )
-        good = (doubt < tolerance) & (best.transmittance + best.reflectance < 1 + MOST_GAIN)
+        good = (error < tolerance) & (best.transmittance + best.reflectance < 1 + MOST_GAIN)
         # A sharp resonance can spoil its neighbours' values without showing in their estimate.
         good &= np.convolve(~good, np.ones(3), "same") == 0
         good &= all(run.converged for run in runs)
@@ -61,6 +62,7 @@ def _between(values: Real, one: float, other: float) -> Flags:
 
 
 def fewest_runs(scene: Scene, settings: Settings) -> int:
+    """How many runs `sweep` needs if no part of the band has to be split."""
     return sum(len(part) if settings.recheck else min(len(part), NODES) for part in _parts(scene))
 
 

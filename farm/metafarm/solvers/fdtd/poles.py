@@ -1,7 +1,7 @@
-"""Fits measured permittivity to as few passive poles as will do.
+"""Fits a measured permittivity with as few passive poles as are needed.
 
-Pole positions are searched for; strengths follow by non-negative least squares, so every fit is
-passive and has ε∞ ≥ 1.
+The poles' frequencies and dampings are searched for. Their strengths follow by non-negative least
+squares, so every fit is passive and has ε∞ ≥ 1.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from scipy.optimize import least_squares, nnls
 from metafarm.common.arrays import Complex, Real
 from metafarm.scene.medium import Medium, Pole, lorentzian
 
-GOAL = 2e-3  # another pole costs about a quarter of the run time, so stop here
+GOAL = 2e-3  # a close enough relative error in ε, as each pole adds a quarter to the run time
 MAX_POLES = 6
 # In units of the band's highest frequency. Faster poles would need a shorter time step.
 MAX_FREQUENCY, MAX_DAMPING = 3.0, 6.0
@@ -37,7 +37,7 @@ def has_sharp_pole(medium: Medium, omega: Real) -> bool:
 
 
 def _least_damping(frequency: float | Real, low: float) -> Real:
-    """For a band from `low` to 1."""
+    """The least damping allowed for a pole at `frequency`, near a band from `low` to 1."""
     distance = np.maximum(frequency - 1, 1 - frequency / low)
     return LEAST_DAMPING * frequency * np.clip(1 - distance / NEAR, 0, 1)
 
@@ -69,7 +69,7 @@ def fit_medium(name: str, omega: Real, eps: Complex) -> Medium:
 
 
 def fit_within(name: str, omega: Real, eps: Complex, allowed: Real) -> Medium:
-    """Aim at the |Δε| that is `allowed` at each frequency, with no sharp pole near the band."""
+    """Fit to within the |Δε| that is `allowed` at each frequency, with no sharp pole nearby."""
     return _simplest(name, omega, eps, np.array([allowed, allowed]), 0.7, broad=True)
 
 

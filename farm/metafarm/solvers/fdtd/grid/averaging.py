@@ -1,10 +1,11 @@
 """Sub-pixel averaging of one layer, for each field component at its own place in the Yee cell.
 
-Along the surface normal n, D is continuous and 1/ε is averaged; across it, E is continuous and ε is
+Along the surface normal n, D is continuous and 1/ε is averaged. Across it, E is continuous and ε is
 averaged. So between dielectrics the inverse tensor is <1/ε> n nᵀ + (1 − n nᵀ) / <ε>.
 
-A lossy metal's off-diagonal terms cannot be stepped passively, and without them that formula
-shrinks a slanted wall. There the cell is cut into slices across the field, added in series.
+With a lossy metal, the off-diagonal terms cannot be stepped passively, and without them that
+formula would shrink a slanted wall. So there the cell is cut into slices across the field, which
+are added in series like capacitors.
 """
 
 from collections.abc import Callable
@@ -31,10 +32,10 @@ from metafarm.solvers.fdtd.grid.raster import coverage
 
 # Where Ex, Ey and Ez sit, in half cells (x, y) from the node. Hy, Hx and the node share them.
 SITES = ((1, 0), (0, 1), (0, 0))
-SLICES = 8
+SLICES = 8  # into which a cell that holds a lossy metal is cut
 # Both were chosen on random fins, pillars and cylinders, against runs three times as fine.
 COMPENSATION = 0.3  # the share of the grid's on-axis slowing that a wave in a pillar meets
-BLUR = 0.05  # of a half cell, to each side; the error then depends less on where a wall falls
+BLUR = 0.05  # in half cells; with blurred walls, the error depends less on where they fall
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,10 @@ def uniform_slab(medium: Medium, basis: Basis) -> Slab:
 
 
 def average(layer: Layer, dz: float, period: Pair, mesh: Mesh, basis: Basis) -> Slab:
+    """Return the slab of a layer whose cells are `dz` tall."""
     if all(region.outline.is_empty for region in layer.regions):
         return uniform_slab(layer.fill, basis)
-    # Perfect conductors and low-loss metals are laid on afterwards; their neighbours stand in.
+    # Perfect conductors and low-loss metals are laid on afterwards; their neighbours fill in.
     # A metal keeps one scheme in every part of a split band, or its spectrum would have steps.
     noble = [m for m in layer.media if m.name in mesh.noble and m.is_metal(basis.omega)]
     rest = [medium for medium in layer.media if not medium.pec and medium not in noble]
@@ -217,7 +219,7 @@ def _compensated_tensor(medium: Medium, dz: float, mesh: Mesh, omega: Real) -> C
 
 
 def _compensated(medium: Medium, dz: float, mesh: Mesh, omega: Real) -> Complex:
-    """ε, lowered by as much as the grid slows a wave in it: (kΔ)²/12 along an axis."""
+    """Return ε, lowered to make up for the grid's slowing of waves: (kΔ)²/12 along an axis."""
     eps = medium.permittivity(omega)
     if medium.is_metal(omega):
         return eps
@@ -229,7 +231,7 @@ def _compensated(medium: Medium, dz: float, mesh: Mesh, omega: Real) -> Complex:
 
 
 def _fitted(cells: Real, permittivity: Callable[[Real], Complex], basis: Basis) -> Real:
-    """Coefficients for each cell. Symmetric cells repeat, and a fit is worth doing only once."""
+    """Fit each cell's coefficients to its `permittivity`. Cells that are equal share one fit."""
     if not basis.dispersive or not len(cells):
         return basis.fit(permittivity(cells))
     distinct, inverse = np.unique(cells.round(8), axis=0, return_inverse=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from metafarm.common.arrays import Real
 
-SLOPE = 0.25  # by which a graded step grows from one cell to the next
+SLOPE = 0.25  # the share by which a graded step grows from one cell to the next
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Axis:
         return math.sqrt(np.power(self.sizes, 3).sum() / self.period) if self.sizes else self.step
 
     def nodes(self, offset: float = 0.0) -> Real:
+        """The coordinates of the nodes, or with an `offset` of 0.5 those of the cells' middles."""
         return self.position(np.arange(self.cells) + offset)
 
     def position(self, index: Real) -> Real:

@@ -1,7 +1,7 @@
-"""Writes any permittivity as non-negative amounts of the scene's own poles.
+"""Writes any permittivity as a sum of the scene's own poles, with non-negative strengths.
 
-A cell that mixes materials is then stepped like any other, is passive by construction, and
-changes smoothly with the geometry.
+A cell that mixes materials is then stepped like any other, cannot have gain, and changes smoothly
+with the geometry.
 """
 
 import numpy as np
@@ -11,12 +11,15 @@ from metafarm.common.arrays import Complex, Real
 from metafarm.scene import Scene
 from metafarm.scene.medium import lorentzian
 
-SAMPLES = 12
+SAMPLES = 12  # frequencies at which a mixed cell's ε is fitted
 EPS_INF, CONDUCTIVITY, POLES = 0, 1, 2  # where each kind of coefficient starts
 
 
 class Basis:
-    """Coefficients are ε∞, conductivity, then one strength for each of `poles`."""
+    """The poles of all of a scene's media.
+
+    A cell's coefficients are ε∞, the conductivity, and then one strength for each pole.
+    """
 
     def __init__(self, scene: Scene, dt: float, *, conductivity: bool) -> None:
         """Without `conductivity`, a heavily damped Drude pole stands in for it."""

@@ -37,6 +37,10 @@ CLOSED = Opening(*np.zeros((4, 1, 1)))
 
 
 def opening(layer: Layer, period: Pair, mesh: Mesh, *, sheet: bool) -> Opening:
+    """Return how much of each edge and face is outside the layer's perfect conductor.
+
+    A `sheet` is a layer of no thickness.
+    """
     if not any(medium.pec for medium in layer.media):
         return OPEN
     if not layer.regions:

@@ -1,4 +1,4 @@
-"""Where a cut's samples lie: at the centres of the cells that it passes through."""
+"""Finds the grid cells that a cut passes through. Its samples lie at their centres."""
 
 from dataclasses import dataclass
 
@@ -30,7 +30,7 @@ class Slice:
 
 
 def locate(cut: Cut, mesh: Mesh, heights: Real) -> Slice:
-    """`heights` are the z of the cell centres that may be sampled."""
+    """Return the cells on either side of a cut, given the z of the centres that may be sampled."""
     cells, positions = [np.arange(len(heights))], [heights]
     for axis in (mesh.y, mesh.x):
         first = round(float(axis.index(-axis.period / 2)) + 1e-6)

@@ -1,7 +1,8 @@
-"""The exact answer for the uniform layers and the half-space on one side of the grid.
+"""The exact solution in the uniform layers and the half-space on one side of the grid.
 
-Everything here is split into plane waves, as [wavelength, (TM, TE), y order, x order]. A wave's
-state on a plane is its tangential E and its G = ±(Hy, −Hx), signed so that E·G* points outwards.
+Every field here is split into plane waves, as [wavelength, (TM, TE), y order, x order]. A wave's
+state on a plane is its tangential E and its G = ±(Hy, −Hx), signed so that E·G* is the power that
+flows outwards.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from metafarm.response import Monitor, wavenumbers
 from metafarm.response.plane_waves import PlaneWaves, State, turned
 from metafarm.scene import Layer, Light, Medium, Scene
 
-NEAR_CUT_OFF = 0.3  # the value of |kz²/k²| at which an order's wavenumber is wholly the grid's
+NEAR_CUT_OFF = 0.3  # below this |kz²/k²|, an order's wavenumber blends into the true one
 
 
 @dataclass(frozen=True)
@@ -81,16 +82,16 @@ class Face:
         return e * self._half_step, g / self._half_step
 
     def split(self, fields: State) -> tuple[Complex, Complex]:
-        """The amplitudes of the leaving part, and of the arriving part."""
+        """Return the amplitudes of the part that leaves, and of the part that arrives."""
         return _split(fields, self._leaving)
 
     def echo(self, fields: State) -> Real:
-        """By how much the absorbing boundary's echo of each wave changes r, times incident power.
+        """Return by how much each wave's echo changes r, times the incident power.
 
         Returns:
-            Two arrays, stacked. The second is the first-order change that reciprocity gives. The
-            first counts only the gain or loss of a wave that is far from travelling, since the
-            rest of its echo moves a resonance much less than the grid does.
+            Two estimates, stacked. The second is the first-order change that reciprocity gives. The
+            first is the same, except that of a strongly evanescent wave it counts only the gain or
+            loss: the rest of that wave's echo moves a resonance much less than the grid does.
         """
         outgoing, kz = self._outgoing, self._inner.kz
         leaving, arriving = _split(fields, outgoing)
@@ -117,7 +118,10 @@ class Face:
 def face_of(
     scene: Scene, side: int, bloch: Pair, monitor: Monitor, exterior: Exterior | None
 ) -> Face:
-    """`side` is 0 below and 1 above. Without an `exterior`, the scene's half-space is meant."""
+    """Return the face below (`side` 0) or above (1) the grid's layers, for a monitor's orders.
+
+    Without an `exterior`, the scene's own half-space lies beyond it.
+    """
     last = monitor.e.shape[3] // 2, monitor.e.shape[2] // 2
     medium = scene.above if side else scene.below
     return _faces(scene.light, medium, side, (scene.period, bloch, last), monitor.step, exterior)

@@ -18,9 +18,9 @@ from metafarm.solvers.fdtd.grid.plasmonic import is_plasmonic
 
 DETOUR = 4.0  # two points of one wall face each other if the way along it is this much longer
 FINEST_SLANT = 12  # a slanted wall may ask for steps this many times finer than the even grid's
-PER_PLASMON = 7  # a plasmon's wavelength spans this many times `cells` cells
-ACROSS_CURVE = 5  # a curved gold or silver shape spans this many times `cells` cells
-NEEDED_BELOW = 0.3  # of the even step; other metals keep that step unless they want one so fine
+PER_PLASMON = 7  # cells in a plasmon's wavelength, as a multiple of those across a narrow part
+ACROSS_CURVE = 5  # cells across a curved gold or silver shape, as the same multiple
+NEEDED_BELOW = 0.3  # a lossy metal gets a graded grid if it needs this share of the even step
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Features:
 
 
 def find_features(scene: Scene, step: float, cells: float) -> Features:
-    """Return nothing for a scene that the even `step` resolves.
+    """Find where the metal needs finer steps. The result is empty if the even `step` will do.
 
     Args:
         cells: How many cells a narrow part or a gap should have across it.
@@ -161,7 +161,10 @@ def _add_outline(
 def _add_curves(
     found: Features, outline: shapely.Geometry, scene: Scene, largest: float, cells: float
 ) -> float:
-    """Give each curved shape even steps that grow with it, so that its staircase stays the same."""
+    """Give each curved shape even steps in proportion to its size, and return the finest.
+
+    The shape's staircase is then the same at every size, so its spectrum moves smoothly.
+    """
     finest, period = np.inf, np.array(scene.period)
     # The count of cells is that of the study's typical structure, and so does not change in it.
     typical = scene.envelope.feature / scene.own_envelope.feature

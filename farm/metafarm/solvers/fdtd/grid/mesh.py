@@ -18,16 +18,16 @@ from metafarm.solvers.fdtd.grid.plasmonic import CORNER, is_plasmonic
 from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.settings import Settings
 
-COURANT = 0.98
-SLACK = 1.1  # by which a structure may outgrow its study's envelope before it gets more cells
+COURANT = 0.98  # the time step, as a share of the largest one that is stable
+SLACK = 1.1  # the factor by which a structure may exceed its study's envelope, on the same grid
 MAX_STEPS_PER_PERIOD = 200_000
-GROWTH = 1.15  # of the z step, from one cell to the next
+GROWTH = 1.15  # the factor by which the z step grows from one cell to the next
 # Next to a perfect conductor, an edge may be this many times as open as the face that it bounds.
 CONFORMAL_RATIO = 1.5
 # The grid's phase error grows with the distance travelled. Past this many radians through the
 # patterned layers, the steps shrink so that it grows no more.
 DEEP = 15.0
-# Of the time step. Beside a wall, a turned crystal's coupling can make a few cells a little faster.
+# A factor on the time step: beside a wall, a turned crystal makes light a little too fast.
 TURNED_MARGIN = 0.9
 
 Mirrors = tuple[float | None, float | None] | list[float | None]
@@ -96,10 +96,10 @@ def plan_mesh(
             ends = np.vstack([demands, *([z, z, fine] for z in faces[at : at + 2])])
             steps = np.diff(divide(faces[at], faces[at + 1], ends, coarse), append=faces[at + 1])
         else:
-            # A layer far below its greatest thickness gives up cells, or they would shrink dt.
+            # A layer far below its greatest thickness gets fewer cells, as thin ones shrink dt.
             steps = _graded(min(thickest, 2.5 * layer.thickness), fine, coarse)
         layers.append(steps * layer.thickness / steps.sum())
-    # Halving keeps to a few outer steps, since each needs its own absorbing boundary.
+    # The outer steps are powers of two apart, as each needs its own absorbing boundary.
     halvings = np.round(np.log2(step / wanted_steps(faces[[0, -1]], demands, step)))
     below, above = (
         min(step / 2**count, _bulk_step(medium, step, scene, settings))
@@ -146,6 +146,7 @@ def _check_time_step(scene: Scene, dt: float, smallest: float) -> None:
 def _axis(
     scene: Scene, at: int, step: float, features: Features, mirror: float | None, *, between: bool
 ) -> Axis:
+    """Lay out the cells along x (`at` 0) or y: graded if the metal demands it, or else even."""
     period, sites = scene.period[at], scene.sites[at]
     if scene.envelope.uniform[at]:
         return Axis(1, step, uniform=True)
@@ -156,7 +157,7 @@ def _axis(
         ranked = walls[np.argsort(walls[:, 1], kind="stable"), 0] if len(walls) else demands[:1, 0]
         demands = np.unique(demands, axis=0)
         return graded_axis(demands, ranked, period, step, mirror, between=between)
-    # An even count lets mirror planes fall on the grid, and every site meets it alike.
+    # An even count puts mirror planes on the grid, and each site gets the same cells.
     pairs = math.ceil(max(scene.envelope.period[at], period / SLACK) / sites / step / 2 - 1e-9)
     cells = sites * max(4, 2 * pairs)
     axis = Axis(cells, period / cells)
@@ -164,7 +165,7 @@ def _axis(
 
 
 def radians(medium: Medium, thickness: float, omega: Real) -> float:
-    """The most phase that light gains in a medium before it has crossed it or been absorbed."""
+    """Return the most phase that light gains in a medium, until it has crossed or is absorbed."""
     index = medium.index(omega)
     reach = np.minimum(omega * thickness, 1 / np.maximum(index.imag, 1e-12))
     return 0.0 if medium.pec else float((index.real * reach).max())
@@ -187,6 +188,7 @@ def _depth(scene: Scene, *, patterned: bool) -> float:
 
 
 def _lateral_step(scene: Scene, settings: Settings) -> float:
+    """Choose the even step along x and y, from the wavelength and the narrowest part."""
     level, envelope, omega = level_of(settings), scene.envelope, scene.light.omega
     shortest = min(_inner_wavelength(medium, scene) for medium in scene.media)
     shortest = min(shortest, min(scene.light.wavelengths))
@@ -195,15 +197,15 @@ def _lateral_step(scene: Scene, settings: Settings) -> float:
     patterned = [medium for layer in scene.layers if layer.regions for medium in layer.media]
     axes = zip(envelope.period, scene.sites, envelope.uniform, strict=True)
     pitch = min(period / count for period, count, uniform in axes if not uniform)
-    # A meta-atom with room for more waves resonates more sharply, which magnifies the grid's error.
+    # A meta-atom of several wavelengths resonates more sharply, which magnifies the grid's error.
     crowding = math.sqrt(np.clip(pitch / shortest / 2, 1, 1.25))
     crowding *= math.sqrt(max(_depth(scene, patterned=True) / DEEP, 1))
     step = min(shortest / crowding, pitch) / level.points_per_wavelength
     if any(is_plasmonic(medium, omega) for medium in patterned) and not scene.macrocell:
         return step  # the grid is graded towards the metal
-    # Hair-thin parts would ask for a grid that never finishes. They are averaged or graded instead.
+    # Very thin parts would need an impossibly fine grid, so they are averaged or graded instead.
     feature = max(envelope.feature, step / 2)
-    # The fields at a metal's edges are sharper, and sharpest where little loss blunts them.
+    # The fields change fast at a metal's edges, and fastest if the metal has little loss.
     if any(is_plasmonic(medium, omega) for medium in patterned):
         return min(step, feature / (1.5 * level.points_per_feature))
     if any(medium.is_metal(omega) for medium in patterned):

@@ -14,15 +14,15 @@ from metafarm.solvers.fdtd.grid.exterior import Exterior
 from metafarm.solvers.fdtd.grid.mesh import radians
 from metafarm.solvers.fdtd.grid.run import Port, Run
 
-THICK = 6.0  # radians across all the uniform layers on one side, from which they are left off
+THICK = 6.0  # the uniform layers on one side are left off if they add this many radians
 KEPT = 2.0  # radians of them that stay on the grid, where the evanescent orders are strong
-FAINT = 1e-3  # an order whose round trip to the first face off the grid leaves less is no port
+FAINT = 1e-3  # an order is no port if its round trip to the first face off the grid leaves less
 
 
 def peel(scene: Scene) -> Run | None:
-    """The run without the thick layers below and above the pattern, or None if there are none.
+    """Return the run without the thick layers below and above the pattern, if there are any.
 
-    On each side that has some, the first of them becomes the half-space of the run's scene.
+    On each side that has such layers, the first of them becomes the half-space of the run's scene.
     """
     patterned = [at for at, layer in enumerate(scene.layers) if not _is_film(layer)]
     low, high = (patterned[0], patterned[-1] + 1) if patterned else (0, 0)
@@ -55,7 +55,7 @@ def _is_film(layer: Layer) -> bool:
 
 
 def _cut(scene: Scene, outwards: Sequence[Layer], *, lit: bool) -> int | None:
-    """Which of one side's layers, counted from the pattern outwards, is the first to go."""
+    """Return the index of the first layer to leave off, counted from the pattern outwards."""
     omega = scene.light.omega
     phases = np.cumsum([radians(layer.fill, layer.thickness, omega) for layer in outwards])
     if not outwards or phases[-1] < THICK or (lit and any(a.fill.pec for a in outwards)):
@@ -65,7 +65,7 @@ def _cut(scene: Scene, outwards: Sequence[Layer], *, lit: bool) -> int | None:
 
 
 def _ports(scene: Scene, side: int, layers: Sequence[Layer]) -> set[Port]:
-    """The orders that cross these layers and come back, at any wavelength and angle of the band."""
+    """Return the orders that cross these layers and come back, at any wavelength of the band."""
     if any(layer.fill.pec for layer in layers):
         return set()
     omega, tilt = scene.light.omega, scene.in_plane_wavevector

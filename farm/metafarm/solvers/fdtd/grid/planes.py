@@ -145,6 +145,7 @@ def _with_corners(values: Real, lower: Slab, upper: Slab) -> Real:
 
 
 def _tensor(slab: Slab) -> Real:
+    """The xx, yy and xy parts of a slab's ε∞ at the nodes."""
     if slab.tensor is not None:
         return slab.tensor
     return slab.values[EPS_INF, 2] * np.array([1.0, 1.0, 0.0])[:, None, None]

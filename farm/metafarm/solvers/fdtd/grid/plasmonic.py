@@ -11,8 +11,8 @@ import numpy as np
 from metafarm.common.arrays import Flags, Real
 from metafarm.scene import Medium, Scene
 
-INSIDE = 0.35  # a node with more metal round it than this belongs to the metal
-SHORTEST = 0.1  # of a cell; a shorter capacitor would resonate with the metal behind it
+INSIDE = 0.35  # a node belongs to the metal if more than this share of its cell is metal
+SHORTEST = 0.1  # the shortest capacitor, in cells; a shorter one would resonate with the metal
 # The grid cannot resolve the field's singularity at a right-angled metal corner, and finds too much
 # capacitance there. With this factor on one edge, it gives the exact static field r^(2/3).
 CORNER = 0.63
@@ -25,6 +25,7 @@ BESIDE = (
 
 
 def is_plasmonic(medium: Medium, omega: Real) -> bool:
+    """Whether a medium is a metal of low loss somewhere in the band, as gold and silver are."""
     eps = medium.permittivity(omega)
     return bool((eps.real < -1.5 * eps.imag).any())
 

@@ -1,11 +1,12 @@
 """Combines runs into the answer that perfect boundaries and exact outer layers would give.
 
-A run is a true solution inside the grid, whatever its absorbing boundaries send back. So if some
-diffraction order is also driven in a run of its own, a sum of the runs can be found in which that
-order meets the exterior exactly. Such an order is called a port here.
+A run is a true solution of Maxwell's equations inside the grid, whatever its absorbing boundaries
+reflect. Such a reflection is called an echo here. If a diffraction order is also driven in a run of
+its own, a sum of the runs can be found in which that order has no echo, and meets the outer layers
+exactly. An order that is treated in this way is called a port.
 
-Two kinds of order become ports: those that a thick outer layer reflects, and those whose echo from
-the boundary turns out to matter, as it does at an order's cut-off or on a guided-mode resonance.
+Two kinds of order become ports: those that a thick outer layer reflects, and those whose echo turns
+out to matter, as it does at an order's cut-off or on a guided-mode resonance.
 """
 
 from collections.abc import Callable, Iterable
@@ -23,14 +24,18 @@ from metafarm.solvers.fdtd.grid.sources import Source
 from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.settings import Settings
 
-MOST_ADDED = 40  # runs that a boundary's echo may add, before the result is given up on
-ROUNDS = 4  # of adding ports, or of settling the runs more closely
+MOST_ADDED = 40  # runs that may be added to cancel echoes, before the result is `unconverged`
+ROUNDS = 4  # times that ports may be added, or the runs made to settle more closely
 FAINT = 0.003  # echoes this weak are left, even if they show in the balance of energy
 CORRECTION = 20.0  # a run that only corrects an echo may settle this many times less closely
 
 
 def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -> Outcome:
-    """Solve a run. `record` steps one source until its fields have settled."""
+    """Solve a run, adding ports until the echoes that remain are harmless at every wavelength.
+
+    Args:
+        record: Steps the run of one source until its fields have settled.
+    """
     if run.cuts:  # a map shows one run's fields
         only = record(run)
         result = scatter(run.scene, run.bloch, *only.monitors)
@@ -40,7 +45,7 @@ def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -
     echo_tolerance = level_of(settings).echo_tolerance
     recordings: dict[Source, Recording] = {}
     most = len(sources_for(run, ports)) + MOST_ADDED
-    # Runs that are added later drive only the wavelengths that are still in doubt.
+    # Runs that are added later drive only the wavelengths that are not yet accurate.
     doubtful, answer = np.ones(len(run.scene.light.wavelengths), bool), None
     for _ in range(ROUNDS):
         for source in sources_for(run, ports):
@@ -60,14 +65,14 @@ def complete(run: Run, record: Callable[[Run], Recording], settings: Settings) -
         clean = settings.conserves(run.outer_scene, result) & (total < echo_tolerance)
         clean &= (total <= 2 * FAINT) | (energy_error(run.outer_scene, result) < 3 * FAINT)
         if len(recordings) > 1:
-            # A resonance between the grid and its exterior magnifies what each run lacks.
+            # A resonance between the grid and its exterior magnifies each run's own error.
             earlier, _ = _combine(run, faces, ports, [r.earlier for r in recordings.values()])
             moved = result.distance(scatter(run.outer_scene, run.bloch, *earlier))
             clean &= moved < 5 * settings.settling_tolerance
         if not all(recording.settled for recording in recordings.values()):
             break
         loud = _loudest(harmful[doubtful & ~clean], min(echo_tolerance / 4, FAINT))
-        # An echo is cancelled wherever it shows, or the correction would end in a step.
+        # An echo is cancelled wherever it shows, or the spectrum would jump where that ends.
         clean &= whole[:, loud].sum(axis=1) < FAINT
         doubtful &= ~clean
         if not doubtful.any():
@@ -97,7 +102,7 @@ def _spliced(old: list[Monitor], new: list[Monitor], wavelengths: Flags) -> list
 
 
 def sources_for(run: Run, ports: Iterable[Port]) -> list[Source]:
-    """The incident wave's source, and those of the ports that the cell's mirrors leave distinct."""
+    """Return the sources to run: the incident wave, and each port but for mirror images."""
     # A cell that is uniform along an axis has a mirror there, unless a crystal in it is turned.
     aligned = not any(is_turned(medium) for medium in run.scene.media)
     uniform = [along and aligned for along in run.scene.envelope.uniform]
@@ -116,7 +121,7 @@ def sources_for(run: Run, ports: Iterable[Port]) -> list[Source]:
 
 
 def _closed(run: Run, ports: Iterable[Port]) -> set[Port]:
-    """Add the opposite orders along each axis with no Bloch phase, where sources are real."""
+    """Add the opposite orders along each axis with no Bloch phase, as sources drive both."""
     signs = list(product(*((1,) if k else (1, -1) for k in run.bloch)))
     return {(side, kind, m * x, n * y) for side, kind, m, n in ports for x, y in signs}
 
@@ -185,6 +190,11 @@ def _waves(faces: list[Face]) -> list[Port]:
 
 
 def _loudest(echoes: Real, limit: float) -> Integers:
-    """The fewest columns of [wavelength, wave] echoes without which no row sums to over `limit`."""
+    """Return the fewest waves whose echoes must be cancelled to bring each wavelength under
+    `limit`.
+
+    Args:
+        echoes: The size of each echo, as [wavelength, wave].
+    """
     order = np.argsort(echoes, axis=1)
     return np.unique(order[np.take_along_axis(echoes, order, axis=1).cumsum(axis=1) > limit])

@@ -1,7 +1,7 @@
-"""Reduces sampled planes to the time traces of their diffraction orders.
+"""Reduces the sampled planes of fields to the time traces of their diffraction orders.
 
-Traces are kept in the real Hartley basis, cos + sin, and become complex orders only after the
-transform in time, so real fields never pay for complex arithmetic.
+The traces are kept in the real Hartley basis, cos + sin. They become complex orders only after the
+Fourier transform in time, so real fields never need complex arithmetic.
 """
 
 from dataclasses import dataclass
@@ -90,6 +90,7 @@ class Probe:
 def _orders(
     scene: Scene, medium: Medium, at: int, axis: Axis, readout: bool, least: int
 ) -> Integers:
+    """The orders along one axis that a monitor must record."""
     last = max(int(order_range(scene, medium, at)[-1]), least)
     if not medium.lossless:
         last = max(last, 8)  # evanescent orders carry power into an absorbing half-space
@@ -119,5 +120,6 @@ def _hartley(
 
 
 def _to_fourier(count: int) -> Complex:
+    """The matrix that turns Hartley coefficients into Fourier coefficients."""
     same = np.eye(count)
     return ((1 - 1j) * same + (1 + 1j) * same[::-1]) / 2

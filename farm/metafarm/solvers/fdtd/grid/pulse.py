@@ -8,12 +8,14 @@ import numpy as np
 
 from metafarm.common.arrays import Complex, Real
 
-KAISER = 13.0  # the window's leakage is below float32's noise
-MIN_WIDTH = 0.11  # of the centre frequency; a narrower spectrum only makes the pulse longer
+KAISER = 13.0  # the Kaiser window's shape parameter, which puts its leakage below float32's noise
+MIN_WIDTH = 0.11  # as a share of the centre frequency; a narrower spectrum needs a longer pulse
 
 
 @dataclass(frozen=True)
 class Pulse:
+    """The source's current over time, and the interval at which the monitors are sampled."""
+
     current: Complex  # one value for each time step; real at normal incidence
     every: int  # time steps between samples
     band: tuple[float, float]  # where it has noticeable energy
@@ -30,13 +32,13 @@ def duration(omega: Real) -> float:
 
 
 def excited_band(omega: Real) -> tuple[float, float]:
-    """Where the pulse that covers these frequencies has noticeable energy."""
+    """The frequencies between which the pulse for this band has noticeable energy."""
     center, width = (omega.min() + omega.max()) / 2, _width(omega)
     return max(center - 3 * width, omega.min() / 2), center + 3 * width
 
 
 def _width(omega: Real) -> float:
-    """Of the pulse's nearly Gaussian spectrum."""
+    """The width, in angular frequency, of the pulse's nearly Gaussian spectrum."""
     return max(np.ptp(omega) / 2.5, MIN_WIDTH * (omega.min() + omega.max()) / 2)
 
 
@@ -46,6 +48,11 @@ def _window(steps: int) -> Real:
 
 
 def design_pulse(omega: Real, dt: float, *, oblique: bool) -> Pulse:
+    """Return a pulse that covers the frequencies `omega`, for a time step of `dt`.
+
+    An `oblique` run has complex fields, so its pulse is complex and drives only positive
+    frequencies.
+    """
     center, width = (omega.min() + omega.max()) / 2, _width(omega)
     steps = math.ceil(duration(omega) / dt)
     times = (np.arange(steps) - (steps - 1) / 2) * dt

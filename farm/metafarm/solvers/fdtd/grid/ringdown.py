@@ -1,8 +1,8 @@
-"""The spectrum of signals that are still ringing.
+"""Finds the spectrum of signals that are still ringing.
 
-Once the source is off, every probe is a sum of the same decaying modes, so each sample is a fixed
-linear combination of those before it. That recurrence gives the rest of the Fourier sum in closed
-form, and a resonance is resolved without waiting for it to die.
+Once the source is off, every trace is a sum of the same decaying modes, so each sample is a fixed
+linear combination of those before it. That linear prediction gives the rest of the Fourier sum in
+closed form, and a resonance is resolved without waiting for it to die away.
 """
 
 import numpy as np
@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from metafarm.common.arrays import Complex, Real
 
-MAX_WINDOW = 900
-NOISE = 3e-7  # of the peak signal: what float32 stepping leaves
+MAX_WINDOW = 900  # the most samples, from the end, that the prediction is fitted to
+NOISE = 3e-7  # the rounding noise of float32 stepping, as a share of the peak signal
 
 
 def fourier_weights(traces: Complex, quiet_from: int, turns: Real) -> Complex:

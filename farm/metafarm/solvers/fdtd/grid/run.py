@@ -24,9 +24,9 @@ from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.maps import Cut, FieldMap
 from metafarm.solvers.settings import Settings
 
-GROWTH = 1.2  # of a run's length, between two looks at its spectrum
-STALLED_LOOKS = 6  # looks in a row without a change, after which a run stops anyway
-PATIENCE = 150  # periods for which grazing wavelengths are held to the same tolerance as others
+GROWTH = 1.2  # the factor by which a run is lengthened between two checks of its spectrum
+STALLED_CHECKS = 6  # checks in a row without a change, after which a run stops anyway
+STRICT_PERIODS = 150  # after this many, wavelengths with a grazing order get a looser tolerance
 CHUNK_VALUES = 4_000_000  # raw monitor samples held at once
 
 
@@ -36,16 +36,20 @@ Port = tuple[int, int, int, int]
 
 @dataclass(frozen=True)
 class Run:
-    """A scene lit from below and polarised along x, at one in-plane wavevector.
+    """One time-domain simulation: a scene lit from below, at one in-plane wavevector.
 
     Attributes:
-        scene: Has only this run's wavelengths.
-        whole: Has all wavelengths. The grid comes from it, so that a band's runs fit together.
-        band: Has all the wavelengths over which the media's poles hold, if those are more.
+        scene: The structure on the grid, with only this run's wavelengths.
+        whole: The same with all wavelengths. The grid is chosen from it, so that a band's runs
+            share one.
+        bloch: The in-plane wavevector (kx, ky).
+        cuts: The planes on which field maps are wanted.
+        band: The scene with all wavelengths over which its media's poles hold, if those are more.
         exteriors: What really lies below and above, where thick layers were left off the grid.
-        ports: The orders that those layers send back.
-        closeness: Multiplies the tolerance to which the run settles.
-        focus: The indices of the only wavelengths that matter, if not all do.
+        ports: The diffraction orders that those layers send back. `ports.py` explains them.
+        source: The current that drives the run. The default is the incident wave, along x.
+        closeness: A factor on the tolerance to which the run must settle.
+        focus: The indices of the only wavelengths that must settle, if not all of them must.
         find_mirrors: Whether the grid is laid out on the cell's mirror planes.
     """
 
@@ -68,6 +72,7 @@ class Run:
 
     @property
     def fitted(self) -> Scene:
+        """The scene over all wavelengths for which its media's poles were fitted."""
         return self.band or self.scene
 
     @property
@@ -147,7 +152,12 @@ def joined(pieces: list[tuple[Integers, Outcome]]) -> Outcome:
 
 
 class Stepper(Protocol):
-    """A solver's fields, ready to step. Its monitors are in the cells next to the two faces."""
+    """A solver's fields, ready to be stepped. Its monitors are in the cells next to the two faces.
+
+    Attributes:
+        cells: How many grid cells are stepped.
+        samples: Where Ex and Hy are sampled along x and y, and then where Ey and Hx are.
+    """
 
     mesh: Mesh
     pulse: Pulse
@@ -167,10 +177,13 @@ class Stepper(Protocol):
 
 @dataclass(frozen=True)
 class Recording:
-    """The fields of one run on its two monitors, at the last look and at the one before.
+    """The result of stepping one run.
 
     Attributes:
-        resolved: The grid was fine enough for the cell's narrowest metal part or gap.
+        monitors: The fields below and above the layers, at the last check of the spectrum.
+        earlier: The same at the check before, which shows how much they were still changing.
+        settled: Whether the spectrum met its tolerance before the run reached its cap.
+        resolved: Whether the grid was fine enough for the cell's narrowest metal part or gap.
     """
 
     monitors: list[Monitor]
@@ -182,7 +195,7 @@ class Recording:
 
 
 def settle(run: Run, stepper: Stepper, settings: Settings) -> Recording:
-    """Step until the spectrum stands still and conserves energy, or until the run's cap."""
+    """Step until the spectrum stops changing and conserves energy, or until the run's cap."""
     scene, pulse, dt = run.scene, stepper.pulse, stepper.mesh.dt
     record = _Record(run, stepper)
     period = 2 * np.pi / scene.light.omega.mean() / (pulse.every * dt)  # in samples
@@ -191,7 +204,7 @@ def settle(run: Run, stepper: Stepper, settings: Settings) -> Recording:
     first = quiet_from + max(12, math.ceil(2 * optical_depth(scene) / (pulse.every * dt)))
     last = max(first, math.ceil(level_of(settings).max_periods * period))
     tolerance = run.closeness * settings.settling_tolerance
-    # An order at its cut-off lingers for ever, so its wavelengths are allowed more in the end.
+    # An order at its cut-off never leaves the cell, so its wavelengths settle only roughly.
     lenience = np.where(grazing(scene, run.bloch), 5, 1)
     has_spectrum = run.source == Source() and not any(run.exteriors)
 
@@ -205,12 +218,14 @@ def settle(run: Run, stepper: Stepper, settings: Settings) -> Recording:
             moved = (
                 current.distance(previous) if current and previous else _change(monitors, earlier)
             )
-            worst = (moved / (lenience if target > PATIENCE * period else 1))[run.wanted].max()
-            # A spectrum can pause on its way; one that does not conserve energy has not arrived.
+            worst = (moved / (lenience if target > STRICT_PERIODS * period else 1))[
+                run.wanted
+            ].max()
+            # A spectrum can pause before it has converged. The energy balance shows whether it has.
             balanced = not current or settings.conserves(scene, current)[run.wanted].all()
             still = still + 1 if worst < tolerance / 10 else 0
-            # Waiting will not mend a spectrum that has long stood still.
-            settled = bool((worst < tolerance and balanced) or still >= STALLED_LOOKS)
+            # More steps will not improve a spectrum that has long stopped changing.
+            settled = bool((worst < tolerance and balanced) or still >= STALLED_CHECKS)
         if settled or target >= last:
             break
         earlier, previous = monitors, current
@@ -225,13 +240,14 @@ def settle(run: Run, stepper: Stepper, settings: Settings) -> Recording:
 def _change(monitors: list[Monitor], earlier: list[Monitor]) -> Real:
     """How far the monitors' fields have moved at each wavelength, as a share of the largest."""
     now, before = (
-        np.hstack([f.reshape(len(f), -1) for monitor in look for f in (monitor.e, monitor.h)])
-        for look in (monitors, earlier)
+        np.hstack([f.reshape(len(f), -1) for monitor in check for f in (monitor.e, monitor.h)])
+        for check in (monitors, earlier)
     )
     return abs(now - before).max(axis=1) / abs(now).max(axis=1)
 
 
 def optical_depth(scene: Scene) -> float:
+    """The optical path through all layers, along each one's densest dielectric."""
     omega = scene.light.omega
     return sum(
         layer.thickness
@@ -243,7 +259,8 @@ def optical_depth(scene: Scene) -> float:
 def _last_orders(run: Run) -> tuple[int, int]:
     """The highest orders along x and y that are ports, or that could be guided by the layers.
 
-    A guided order's tail reaches the boundary, whose slightest gain or loss a sharp line feels.
+    A guided order's evanescent tail reaches the absorbing boundary, and a sharp resonance is
+    changed by the slightest gain or loss there. So such orders are recorded too.
     """
     scene, omega = run.outer_scene, run.scene.light.omega
     guides = [] if scene.macrocell or is_damped(run.whole) else scene.media
@@ -255,7 +272,7 @@ def _last_orders(run: Run) -> tuple[int, int]:
 
 
 class _Record:
-    """All that has been sampled so far."""
+    """The time traces that have been sampled so far, and their Fourier transforms."""
 
     def __init__(self, run: Run, stepper: Stepper) -> None:
         scene, mesh = run.scene, stepper.mesh
@@ -275,6 +292,7 @@ class _Record:
         self.cuts: list[list[Complex]] = [[] for _ in run.cuts]
 
     def extend(self, target: int) -> None:
+        """Step until there are `target` samples."""
         mesh, pieces = self.stepper.mesh, [self.traces]
         chunk = max(1, CHUNK_VALUES // (8 * mesh.x.cells * mesh.y.cells))
         for done in range(len(self.traces), target, chunk):

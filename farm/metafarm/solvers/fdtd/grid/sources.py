@@ -23,9 +23,10 @@ class Source:
     order: tuple[int, int] = (0, 0)
 
     def profile(self, axes: tuple[Axis, Axis], bloch: Pair, mirrors: list[float | None]) -> Complex:
-        """The current at each of its component's places on the grid, as [y, x].
+        """Return the current at each of its component's places on the grid, as [y, x].
 
-        Along an axis with no Bloch phase the pattern is real, and respects that axis's mirror.
+        Along an axis with no Bloch phase the pattern is real, and has the symmetry of that axis's
+        mirror.
         """
         factors = []
         for at, (axis, order) in enumerate(zip(axes, self.order, strict=True)):

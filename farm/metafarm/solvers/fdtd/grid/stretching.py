@@ -1,4 +1,4 @@
-"""Turns a graded grid into an even one, by stretching the geometry and scaling the materials."""
+"""Turns a graded grid into an even one, by stretching the geometry and scaling ε and μ."""
 
 from dataclasses import replace
 

@@ -20,7 +20,7 @@ from metafarm.solvers.fdtd.lumerical.structures import axis_permittivities, mate
 from metafarm.solvers.fdtd.time_domain import RunSolver
 from metafarm.solvers.settings import Settings
 
-MAX_REFIT_ERROR = 0.02  # of ε, between Lumerical's fit and the poles that it was sampled from
+MAX_REFIT_ERROR = 0.02  # the relative error in ε that Lumerical's own fit of a material may have
 # Guesses, like the two rates below: none was measured.
 PROGRAM_BYTES = 500_000_000
 MONITOR_BYTES = 400  # for each point and wavelength: six components, there and here
@@ -41,7 +41,7 @@ class LumericalSolver(RunSolver):
 
     @classmethod
     def check(cls) -> str:
-        """Takes no licence, and so does not show that one can be had."""
+        """Find the installation. That takes no licence, so it does not show that one can be had."""
         return f"{find_installation()}, through ansys-lumerical-core {load_package().__version__}"
 
     @classmethod
@@ -93,7 +93,7 @@ class LumericalSolver(RunSolver):
 
 
 def _check_fits(session: Session, layout: Layout) -> None:
-    """Lumerical steps its own fit of the samples, and does not say when that fit is poor."""
+    """Refuse a poor fit of a material. Lumerical steps its own fit, and gives no warning."""
     omega = np.unique(layout.run.scene.light.omega)
     frequencies = layout.hertz(omega)[:, None], *layout.hertz(np.array(layout.band))
     for medium in layout.run.scene.media:

@@ -18,7 +18,10 @@ class Call:
 
 
 def add(command: str, properties: Properties) -> list[Call]:
-    """A new object. Order matters: a property may be inactive until another has been set."""
+    """Return the calls that add an object.
+
+    The order of its properties matters, as one may be inactive until another has been set.
+    """
     return [Call(command), *(Call("set", pair) for pair in properties.items())]
 
 
@@ -27,6 +30,7 @@ def printable(text: str) -> str:
 
 
 def script(calls: Iterable[Call], comments: Iterable[str]) -> str:
+    """Write calls as a Lumerical script, under a heading of comments."""
     lines = [f"# {printable(comment)}" for comment in comments]
     for call in calls:
         if call.command not in ("set", "setmaterial") or isinstance(call.arguments[0], Call):

@@ -21,7 +21,12 @@ from metafarm.solvers.settings import Settings
 def scene_script(
     scene: Scene, settings: Settings, polarization: Polarization, *, metres: float, title: str
 ) -> str:
-    """`metres` is the length of the scene's unit."""
+    """Return the script that builds one scene in Lumerical.
+
+    Args:
+        metres: The length of the scene's unit, in metres.
+        title: The first line of the script's heading.
+    """
     if reason := LumericalSolver.unsupported(scene, settings):
         raise StudyError(f"A Lumerical script cannot {reason}.")
     comments = [

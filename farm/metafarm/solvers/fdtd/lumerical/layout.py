@@ -13,13 +13,13 @@ from metafarm.solvers.fdtd.grid.run import Run
 from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.settings import Settings
 
-FINE_CELLS = 4  # with which each half-space begins
-MONITOR_CELLS = 1.5  # from the face: the nearest place that interpolates from one medium only
+FINE_CELLS = 4  # each half-space begins with this many cells of the layers' own step
+MONITOR_CELLS = 1.5  # from the face; any nearer, a monitor would interpolate across the face
 
 
 @dataclass(frozen=True)
 class HalfSpace:
-    """Distances from the face of the layers."""
+    """How one half-space is meshed. The lengths are distances from the face of the layers."""
 
     step: float
     fine: float  # how far `step` is kept
@@ -95,6 +95,7 @@ class Layout:
 
 
 def plan_layout(run: Run, settings: Settings, metres: float | None = None) -> Layout:
+    """Lay out a run's region. Without `metres`, the scale is chosen from the wavelength."""
     mesh = plan_mesh(run.whole, settings, even=True)
     # A cut may lie in the half that a mirror leaves out, where a monitor records nothing.
     x, y = (None, None) if run.cuts else run.mirrors()
@@ -112,9 +113,10 @@ def plan_layout(run: Run, settings: Settings, metres: float | None = None) -> La
 
 
 def _optical_scale(scene: Scene) -> float:
-    """A scene has no unit, and scale changes no result: bring the band to between 0.1 and 100 µm.
+    """Choose the length, in metres, at which one unit of the scene is drawn.
 
-    Visible and infrared studies are then drawn at their true size.
+    A scene has no unit, and its scale changes no result. The band is brought to between 0.1 and 100
+    µm, so that visible and infrared studies are drawn at their true size.
     """
     return 1e-6 / 1000.0 ** math.floor(math.log10(10 * min(scene.light.wavelengths)) / 3)
 

@@ -21,7 +21,7 @@ class Processes:
         self._seconds = 0.0
 
     def cpu_seconds(self) -> float:
-        """A finished engine's time has passed to its parent. A crash does not turn this back."""
+        """The CPU time of Lumerical and its engines so far. A crash does not lower it."""
         total = 0.0
         for process in family(self._roots, PROGRAM):
             with suppress(psutil.Error):

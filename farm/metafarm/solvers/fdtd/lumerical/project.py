@@ -22,7 +22,7 @@ WALLS = ("Anti-Symmetric", "Symmetric")
 
 
 def build(layout: Layout) -> list[Call]:
-    """Starts from an empty project, so that nothing of one run is left in the next."""
+    """Return the calls that build a run. They start from an empty project every time."""
     calls = [Call("newproject"), *materials(layout), *shapes(layout)]
     calls += add("addfdtd", _region(layout))
     for override in _overrides(layout):
@@ -83,7 +83,7 @@ def _sides(layout: Layout) -> Properties:
 
 
 def _overrides(layout: Layout) -> Iterator[Properties]:
-    """The built-in solver's grid, in and near the layers. Further out, Lumerical chooses."""
+    """The mesh overrides that give Lumerical the built-in solver's grid, in and near the layers."""
     mesh, below, above = layout.mesh, layout.below, layout.above
     bands = [(below.step, below.fine)]
     bands += [(step, sum(equal)) for steps in mesh.layers for step, equal in groupby(steps)]

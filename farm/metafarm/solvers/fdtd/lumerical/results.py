@@ -29,6 +29,7 @@ class _Field:
 
 
 def read_outcome(session: Session, layout: Layout, *, decayed: bool) -> Outcome:
+    """Read a finished run. `decayed` says whether its fields died away before the time cap."""
     run, settings = layout.run, layout.settings
     entry, leaving = (_monitor(session, layout, name) for name in (ENTRY, LEAVING))
     scattering = scatter(run.scene, run.bloch, entry, leaving)

@@ -74,6 +74,8 @@ def find_installation() -> Path:
 
 
 class Session:
+    """One running Lumerical, with a temporary folder for its project."""
+
     def __init__(self, threads: int) -> None:
         find_installation()
         others = lumerical_children()

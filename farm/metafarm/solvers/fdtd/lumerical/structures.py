@@ -21,7 +21,7 @@ PATTERN, BACKGROUND = 2, 3  # where two objects overlap, the lower mesh order wi
 
 
 def material_name(layout: Layout, medium: Medium) -> str:
-    """The number keeps a user's name apart from Lumerical's own, such as `etch`."""
+    """A medium's name in Lumerical. A number keeps it apart from built-in names, such as `etch`."""
     number = layout.run.scene.media.index(medium) + 1
     return PEC if medium.pec else f"{number}: {printable(medium.name)}"
 

@@ -25,14 +25,14 @@ from metafarm.solvers.fdtd.meep.process import MeepProcess
 from metafarm.solvers.fdtd.time_domain import TimeDomainSolver
 from metafarm.solvers.settings import Settings
 
-GROWTH = 1.2  # of the z step, on the way to the PML
-PML_REFLECTION = 1e-14  # of power, in theory, at normal incidence; steep orders need the margin
+GROWTH = 1.2  # the factor by which the z step grows from cell to cell, on the way to the PML
+PML_REFLECTION = 1e-14  # the nominal reflected power; orders at steep angles need the margin
 # Indices into (Ex, Ey, Ez, Hx, Hy, Hz); −1 only pads the row.
 TANGENTIAL, ALL = (0, 1, 4, 3, -1, -1), (0, 1, 2, 3, 4, 5)
 
 
 class MeepSolver(TimeDomainSolver):
-    """Keeps one MEEP process warm, and starts another if it dies."""
+    """Steps each run in one long-lived MEEP process, and starts another if that one dies."""
 
     cell_steps_per_second = 2e7
     bytes_per_cell = 500
@@ -70,6 +70,8 @@ class MeepSolver(TimeDomainSolver):
 
 
 class MeepStepper:
+    """The `Stepper` whose fields are in a MEEP process."""
+
     def __init__(self, run: Run, settings: Settings, process: MeepProcess) -> None:
         self.run, self.settings, self._process = run, settings, process
         # MEEP's mirrors pass through its origin, and it needs two pixels along every axis.
@@ -144,6 +146,7 @@ class MeepStepper:
         return steps, (pml, max(PML_REFLECTION ** (1 / slowness), 1e-300))
 
     def _evanescent_depth(self, medium: Medium) -> float:
+        """The decay length, in a medium, of the evanescent order that reaches furthest."""
         omega = self.run.scene.light.omega
         k2 = (omega**2 * medium.permittivity(omega).real)[:, None]
         kx, ky = (

@@ -32,7 +32,10 @@ def receive(connection: Connection) -> Message:
 
 
 def medium(mp: Any, row: Any, poles: Any) -> Any:
-    """`row` is the diagonal of ε∞, its xy part, the diagonal of μ, and each pole's strengths."""
+    """Return a MEEP medium.
+
+    `row` holds the diagonal of ε∞, its xy part, the diagonal of μ, and then each pole's strengths.
+    """
     susceptibilities = []
     for (frequency, damping), strength in zip(poles.tolist(), row[7:].reshape(-1, 3), strict=True):
         if strength.any():
@@ -114,6 +117,7 @@ def advance(mp: Any, simulation: Any, job: Message) -> Message:
 
 
 def leave_with_parent() -> None:
+    """End this process when its input closes, which it does when the parent ends."""
     os.read(0, 1)
     os._exit(0)
 

@@ -21,6 +21,8 @@ _PROBE = "import meep; meep.Simulation; print('meep', meep.__version__, int(meep
 
 @dataclass(frozen=True)
 class Meep:
+    """An installation of MEEP that is known to work."""
+
     python: Path
     version: str
     launcher: Path | None  # mpiexec, if this build can use it
@@ -34,7 +36,7 @@ def home() -> Path:
 
 
 def find_meep() -> Meep:
-    """The MEEP that `METAFARM_MEEP_PYTHON` names, or else the one that was set up."""
+    """Return the MEEP that `METAFARM_MEEP_PYTHON` names, or else the one that was set up."""
     choice = home() / "meep-python"
     python = os.environ.get("METAFARM_MEEP_PYTHON") or (choice.is_file() and choice.read_text())
     if not python:
@@ -60,7 +62,7 @@ def setup_meep(python: Path | None = None, *, mpi: bool = False) -> Meep:
 
 
 def environment() -> dict[str, str]:
-    """For MEEP's Python: none of this Python's paths, one thread, and MPI in shared memory."""
+    """The variables for MEEP's Python: none of our paths, one thread, and MPI in shared memory."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONNOUSERSITE"), "1")
     own = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "PYTHONSAFEPATH": "1", "PYTHON_COLORS": "0"}

@@ -1,4 +1,4 @@
-"""The child that holds MEEP. It can abort or hang, and it may be several MPI ranks."""
+"""The child process that holds MEEP. It can abort or hang, and may be several MPI ranks."""
 
 import socket
 import subprocess
@@ -52,6 +52,7 @@ class MeepProcess:
         return self._child.poll() is None
 
     def ask(self, message: child.Message) -> child.Message:
+        """Send a request to every rank, and return the answer."""
         try:
             for connection in self._connections:
                 child.send(connection, message)

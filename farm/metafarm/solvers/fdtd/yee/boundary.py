@@ -1,8 +1,9 @@
 """Absorbing boundaries, designed for the waves that this cell can emit.
 
 Along z the grid is a ladder network, so a wave's reflection from the last few cells is known in
-closed form. Choosing each half cell's complex length to minimise it, for the travelling and the
-evanescent orders alike, needs a third of the planes of a graded PML with a gap before it.
+closed form. Each half cell is given the complex length that minimises that reflection, for the
+travelling and the evanescent orders alike. This needs a third of the planes that a graded perfectly
+matched layer (PML) and the gap before it would take.
 """
 
 from functools import lru_cache
@@ -16,7 +17,7 @@ from metafarm.scene import Medium, Scene
 from metafarm.solvers.fdtd.grid.plasmonic import is_damped
 
 MIN_CELLS, MAX_CELLS = 3, 14
-SHIFT = 0.1  # of the lowest frequency; it keeps static fields from creeping
+SHIFT = 0.1  # the absorber's frequency shift, over the lowest frequency; it damps static fields
 
 
 def z_terms(real: Real, lossy: Real, shift: float, dt: float) -> Real:
@@ -29,7 +30,11 @@ def z_terms(real: Real, lossy: Real, shift: float, dt: float) -> Real:
 
 
 def allowed_reflections(scene: Scene, reflection: float) -> Pair:
-    """What may come back from below and from above. `reflection` suits a sharp resonance."""
+    """Return the amplitudes that the lower and the upper boundary may reflect.
+
+    Args:
+        reflection: The amplitude that is allowed in the worst case, a sharp resonance.
+    """
     omega = scene.light.omega
     reflection *= 5 if is_damped(scene) else 1
     films = [layer for layer in scene.layers if not layer.regions]
@@ -100,7 +105,7 @@ def design_boundary(
 def _waves(
     medium: Medium, step: float, band: Pair, excited: Pair, bloch: Pair, lattice: Pair
 ) -> tuple[Real, Complex, Real]:
-    """A spread of (ω, kz) to absorb, and how much each matters."""
+    """Return a spread of (ω, kz) that the boundary must absorb, and the weight of each."""
     inside = np.unique(np.geomspace(*band, 13))
     omega = np.concatenate([inside, np.geomspace(*excited, 7)])[:, None]
     k2 = omega**2 * medium.permittivity(omega)
@@ -129,7 +134,13 @@ def _waves(
 
 
 def _reflection(lengths: Complex, kz: Complex) -> Complex:
-    """The echo from half cells [..., E, H, E, H …, wave] before a metal wall; the step is 1."""
+    """Return the reflection from a row of half cells that ends in a metal wall.
+
+    Args:
+        lengths: The half cells' complex lengths, as [..., half cell, wave]. They alternate between
+            E and H, and are in units of the grid step.
+        kz: Each wave's wavenumber, in the same unit.
+    """
     e, slope = np.zeros_like(lengths[..., 0, :]), -np.ones_like(lengths[..., 0, :])
     for at in range(lengths.shape[-2] - 1, 0, -2):
         e = e - lengths[..., at, :] * slope

@@ -20,6 +20,8 @@ def is_layered(scene: Scene, settings: Settings) -> bool:
 
 
 class YeeCpuSolver(TimeDomainSolver):
+    """Steps a scene on the CPU, or solves a stack or a grating in the frequency domain."""
+
     in_process = True
     cell_steps_per_second = 7e8
     bytes_per_cell = 64  # with the copy of the fields that a long run filters into

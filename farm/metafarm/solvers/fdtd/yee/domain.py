@@ -16,7 +16,7 @@ from metafarm.solvers.fdtd.grid.pulse import design_pulse, excited_band
 from metafarm.solvers.fdtd.grid.run import Run
 from metafarm.solvers.fdtd.levels import level_of
 from metafarm.solvers.fdtd.yee.boundary import allowed_reflections, design_boundary, z_terms
-from metafarm.solvers.fdtd.yee.memory import Memory, Order
+from metafarm.solvers.fdtd.yee.memory import Memory, Traversal
 from metafarm.solvers.settings import Settings
 
 # The (z, y, x) along which Ex, Ey, Ez, Hx, Hy and Hz lie half a cell short of a cell's centre.
@@ -24,7 +24,7 @@ OFF_CENTRE = ((1, 1, 0), (1, 0, 1), (0, 1, 1), (0, 0, 1), (0, 1, 0), (1, 0, 0))
 
 
 class Domain(ABC):
-    """All of a `Stepper` but its stepping."""
+    """A run's mesh, materials, boundaries and source: all of a `Stepper` except `advance`."""
 
     def __init__(self, run: Run, settings: Settings) -> None:
         self.run = run
@@ -68,16 +68,17 @@ class Domain(ABC):
         source = source_plane, run.source.component, profile
         self.memory = Memory(
             *(mesh, basis, stack.planes, kinds, np.flatnonzero(self._z[:, :, 2].any(axis=1))),
-            *(halved, run.bloch, source, self._order(nx, ny, len(kinds))),
+            *(halved, run.bloch, source, self._traversal(nx, ny, len(kinds))),
         )
         self.cells = nx * ny * len(kinds)
         self._slices = [locate(cut, mesh, cell_heights(steps, pad[0] + 1)) for cut in run.cuts]
         self.cut_axes = [where.axes for where in self._slices]
 
     @abstractmethod
-    def _order(self, nx: int, ny: int, planes: int) -> Order: ...
+    def _traversal(self, nx: int, ny: int, planes: int) -> Traversal: ...
 
     def _boundary(self, medium: Medium, step: float, reflection: float) -> Real:
+        """The kernel's z coefficients for the absorbing boundary in one half-space."""
         omega, axes = self.run.scene.light.omega, (self.mesh.x, self.mesh.y)
         lattice = tuple(0.0 if a.uniform else 2 * np.pi / a.period for a in axes)
         # The runs of a cell and of its transpose share one design.
@@ -89,7 +90,7 @@ class Domain(ABC):
         return z_terms(*design, self.mesh.dt)
 
     def _positions(self, where: Slice) -> Integers:
-        """The fields that a cut needs, as [z, component, y, x]."""
+        """Where in the memory a cut's fields are, as [z, component, y, x]."""
         z, y, x = _corners(where)
         return self.memory.positions(z + self._first, np.arange(6), y, x)
 

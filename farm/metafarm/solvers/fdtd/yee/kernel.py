@@ -40,7 +40,11 @@ inlined = njit(**_OPTIONS)
 
 
 def _cached(**options: Any) -> Function:
-    """Numba notices changes to this file only, so the others that it compiles go into the name."""
+    """Compile a function, and keep the result on disk.
+
+    Numba notices changes to this file only, so a digest of the other source files goes into the
+    name.
+    """
     digest = zlib.crc32("".join(map(inspect.getsource, (equations, simd))).encode())
 
     def compile_once(function: Function) -> Function:
@@ -218,7 +222,10 @@ def _rows_coupled(f: Real, table: Integers, g: Layout, k: int, rows: Rows) -> No
 
 @inlined
 def _strip(g: Layout, first: int, start: int, lap: int) -> Rows:
-    """The rows from `first` on, of a sweep from `start` that ends there on a second lap."""
+    """Return the rows of one strip, which begins at row `first`.
+
+    A sweep begins at row `start` and wraps round. Its `lap` 1 covers the rows before `start`.
+    """
     low, high = max(first, start), min(first + g.strip, start + g.ny)
     return max(low - lap * g.ny, 0), min(high - lap * g.ny, g.ny)
 
@@ -235,7 +242,10 @@ def step_band(
     lag: int,
     current: complex,
 ) -> None:
-    """H, then E, on a band of plane k. The plane below must be a step ahead, and the one above not.
+    """Update H and then E, on one band of rows of plane k.
+
+    The plane below must be a time step ahead, and the one above must not. `lag` counts how many
+    steps this one trails the first of those that sweep up the z axis together.
 
     Where y is periodic, the first rows depend on the last. So each update starts further on than
     the one that it reads, and leaves the rows before that to the last band.
@@ -318,7 +328,10 @@ def advance_in_parallel(
     monitors: Integers,
     out: Real,
 ) -> None:
-    """As `advance`. Steps that are two planes apart do not touch, so threads take them at once."""
+    """The same as `advance`, on several threads.
+
+    Time steps that are two planes apart do not touch each other, so they are taken at once.
+    """
     planes, steps = len(table), currents.shape[1]
     for sample in range(len(currents)):
         for start in range(0, steps, depth):
@@ -336,6 +349,6 @@ def advance_in_parallel(
 
 @_cached()
 def add(total: Real, weight: float, values: Real) -> None:
-    """NumPy would make a third array of this size."""
+    """Add `weight` times `values` to `total`, without the temporary array that NumPy would make."""
     for at in range(len(total)):
         total[at] += weight * values[at]

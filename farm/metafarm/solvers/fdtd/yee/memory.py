@@ -15,8 +15,8 @@ from metafarm.solvers.fdtd.yee.simd import WIDTH
 WHOLE = 1 << 30  # more rows than any plane has
 
 
-class Order(NamedTuple):
-    """How a kernel will visit the cells."""
+class Traversal(NamedTuple):
+    """The order in which a kernel will visit the cells."""
 
     at_once: int  # neighbouring planes that may be in the middle of an update
     band: int = WHOLE  # rows that are swept up the z axis together
@@ -24,6 +24,8 @@ class Order(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The sizes and offsets that the kernel needs to find its way in `Memory.f`."""
+
     nx: int
     ny: int
     row: int  # nx, plus the ghost column; in bands, rounded up to whole vectors
@@ -63,7 +65,7 @@ class Memory:
         halved: tuple[bool, bool],
         bloch: Pair,
         source: tuple[int, int, Complex],
-        order: Order,
+        order: Traversal,
     ) -> None:
         """`source` is the current's plane, its component, and its profile as [y, x]."""
         self.mesh, self.halved = mesh, halved
@@ -163,7 +165,7 @@ class Memory:
         return at + self.lead
 
     def _flag_last(self, *offsets: int) -> None:
-        """Follow the last constants with a flag for each vector that reads a non-zero one."""
+        """After the constants last stored, add flags that let the kernel skip vectors of zeros."""
         used = self._filled[-1][1].reshape(-1, self.stride).any(axis=0)
         near = np.any([np.roll(used, -offset) for offset in offsets], axis=0)
         flags = near.reshape(-1, WIDTH).any(axis=1).repeat(WIDTH)
@@ -194,4 +196,5 @@ class Memory:
 
 
 def _whole(count: int) -> int:
+    """Round a count up to a whole number of vectors."""
     return -(-count // WIDTH) * WIDTH

@@ -1,4 +1,4 @@
-"""The engine on CUDA. This module alone can be imported without numba-cuda."""
+"""The built-in engine on CUDA. Of this package, only this module imports without numba-cuda."""
 
 import ctypes
 import os

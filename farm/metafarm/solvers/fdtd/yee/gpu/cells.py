@@ -1,9 +1,9 @@
 """What one CUDA thread does to the cells that it is given.
 
-Memory bandwidth sets the speed, so a step reads each field once and writes it once. A thread takes
-a short column of cells, and finds H, then E, for each. E needs the new H of two neighbours, which
-the thread works out for itself; so the fields are kept twice, and a step reads one copy and writes
-the other. Neighbouring threads take neighbouring cells.
+Memory bandwidth sets the speed, so a time step reads each field once and writes it once. A thread
+takes a short column of cells, and finds H and then E for each. E needs the new H of two neighbours,
+which the thread works out for itself. So the fields are kept twice, and a step reads one copy and
+writes the other. Neighbouring threads take neighbouring cells.
 
 There are no ghost cells. Indices wrap round, which also suits the mirrors, since the fields that a
 mirror forbids are zero at the far end. `f`, `u` and `n` are the same memory, seen as coefficients,
@@ -191,7 +191,7 @@ def compile_tasks(kind: Kind) -> Tasks:
     @device
     def update(f: Real, u: Complex, n: Integers, run: Any, item: int, time: int) -> None:
         """Step one column of cells."""
-        storey, p = _divide(item, run.size)
+        tier, p = _divide(item, run.size)
         j, i = _divide(p, run.row)
         if j >= run.ny or i >= run.nx:
             return
@@ -200,7 +200,7 @@ def compile_tasks(kind: Kind) -> Tasks:
         clear = ZERO if north[1] == ZERO else ONE
         old, new = signed((time & 1) * run.copy), signed((~time & 1) * run.copy)
         column = p, near, clear, time, old, new
-        foot = np.int32(storey * run.height)
+        foot = np.int32(tier * run.height)
         top = np.int32(min(foot + run.height, run.planes))
 
         k: Any = max(np.int32(foot - 1), np.int32(0))  # the lowest plane ignores what is under

@@ -13,14 +13,14 @@ from metafarm.solvers.fdtd.yee.gpu.image import WARP, Image, Kind
 from metafarm.solvers.fdtd.yee.gpu.target import SIMULATED, cuda, fill_device
 
 POOL_BYTES = 2 << 30  # taken at once, for all the runs that share the device
-STAGE_BYTES = 32 << 20  # of page-locked memory, through which one launch's inputs go
+STAGE_BYTES = 32 << 20  # the page-locked memory through which one launch's inputs are copied
 HEIGHT = 12  # cells in a thread's column, at most; the H under each column is worked out twice
-USABLE = 0.9  # of the free memory
+USABLE = 0.9  # the share of the free memory that may be taken
 
 
 @dataclass(eq=False)
 class Resident:
-    """A run, and how far the device has taken it."""
+    """A run that is held on the GPU, and how far it has been stepped."""
 
     image: Image
     start: int | None = None  # in the pool, once it is there
@@ -53,7 +53,7 @@ def compiled(kind: Kind) -> tuple[Any, int]:
 
 
 class Device:
-    """It queues work in order on one stream, and waits only in `fetch`."""
+    """The GPU. Work is queued in order on one stream, and only `fetch` waits for it."""
 
     def __init__(self) -> None:
         self._pool: Any = ()
@@ -164,5 +164,5 @@ class Device:
 def _heights(runs: Any, threads: int) -> Any:
     """Choose each run's column height: short enough that every thread has work."""
     most = np.clip(-(-(runs["size"] * runs["planes"]).sum() // threads), 1, HEIGHT)
-    storeys = -(-runs["planes"] // most)
-    return -(-runs["planes"] // storeys)
+    tiers = -(-runs["planes"] // most)
+    return -(-runs["planes"] // tiers)

@@ -35,10 +35,10 @@ RUN = np.dtype([*((name, np.int64) for name in _INTEGERS), ("cx", "f4"), ("cy", 
 
 
 class Kind(NamedTuple):
-    """Each kind of run has a kernel of its own."""
+    """What a kernel is compiled for. Each kind of run has a kernel of its own."""
 
     oblique: bool  # its fields are complex
-    huge: bool
+    huge: bool  # its positions need 64 bits
 
     @property
     def field(self) -> np.dtype[Any]:
@@ -54,7 +54,9 @@ def place(p: Any) -> Any:
 
 
 class Image:
-    """`Memory`'s constants, then its state, a second copy of the fields, and the tables.
+    """One run's block of device memory.
+
+    It holds `Memory`'s constants, then its state, a second copy of the fields, and the tables.
 
     Attributes:
         pieces: What to write, as (start, float32s). The rest of the `length` starts as zeros.

@@ -1,7 +1,7 @@
-"""Lets the runs of many threads share launches.
+"""Lets the runs of many threads share the GPU's kernel launches.
 
-One thread drives the device. It steps every run that is short of samples, and a little further, so
-that the device goes on while a run's own thread looks at its spectrum.
+One thread drives the device. It steps every run that needs more samples, and a little further, so
+that the device keeps working while a run's own thread checks its spectrum.
 """
 
 import threading
@@ -19,13 +19,15 @@ from metafarm.solvers.fdtd.yee.gpu import REMEDY
 from metafarm.solvers.fdtd.yee.gpu.device import Device, Launch, Resident
 from metafarm.solvers.fdtd.yee.gpu.image import Image
 
-LAUNCH_CELL_STEPS = 1e9  # enough to hide a launch's cost, and too few for a display's watchdog
-LAUNCH_STEPS = 2000  # the same, for runs so small that the barriers take the time
-AHEAD = 4  # samples
+LAUNCH_CELL_STEPS = 1e9  # per launch: it hides the overhead, yet trips no display's watchdog
+LAUNCH_STEPS = 2000  # time steps per launch, for runs so small that the barriers take the time
+AHEAD = 4  # samples by which the device may run ahead of what a run has asked for
 QUEUED = 2  # launches; with a second one waiting, the device does not wait for Python
 
 
 class Queue:
+    """The runs that are on the GPU or waiting for room there, and the thread that steps them."""
+
     def __init__(self) -> None:
         self._device, self._driver = Device(), ThreadPoolExecutor(1, "metafarm-gpu")
         self._changed = threading.Condition()
@@ -35,6 +37,7 @@ class Queue:
 
     @contextmanager
     def hold(self, image: Image) -> Iterator[Resident]:
+        """Keep a run on the device for as long as the context lasts."""
         run = Resident(image)
         with self._changed:
             self._runs.append(run)
@@ -97,6 +100,7 @@ class Queue:
                 self._fail(self._runs, error)
 
     def _admit(self) -> None:
+        """Copy waiting runs to the device, while there is room."""
         with self._changed:
             self._news, runs = False, list(self._runs)
         for run in [run for run in runs if run.start is None and run.limit]:

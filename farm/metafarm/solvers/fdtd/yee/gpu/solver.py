@@ -16,6 +16,8 @@ from metafarm.solvers.settings import Settings
 
 
 class YeeGpuSolver(YeeCpuSolver):
+    """The built-in solver, with its time stepping on the GPU."""
+
     def __init__(self, settings: Settings, gpu: str) -> None:
         super().__init__(settings)
         self.gpu, self._turns = gpu, Turns()

@@ -12,12 +12,12 @@ from metafarm.solvers.fdtd.yee.domain import Domain
 from metafarm.solvers.fdtd.yee.gpu.image import Image
 from metafarm.solvers.fdtd.yee.gpu.queue import QUEUE
 from metafarm.solvers.fdtd.yee.gpu.turns import Turns
-from metafarm.solvers.fdtd.yee.memory import Order
+from metafarm.solvers.fdtd.yee.memory import Traversal
 from metafarm.solvers.settings import Settings
 
 
 class GpuStepper(Domain):
-    """It can be stepped within `resident`."""
+    """The `Stepper` that runs the CUDA kernel. `advance` works only within `resident`."""
 
     def __init__(self, run: Run, settings: Settings, turns: Turns) -> None:
         super().__init__(run, settings)
@@ -28,8 +28,8 @@ class GpuStepper(Domain):
         probes = np.concatenate([pair.reshape(-1, 2) for pair in pairs])
         self.image = Image(self.memory, self._z, self.pulse, probes)
 
-    def _order(self, nx: int, ny: int, planes: int) -> Order:
-        return Order(planes)
+    def _traversal(self, nx: int, ny: int, planes: int) -> Traversal:
+        return Traversal(planes)
 
     @contextmanager
     def resident(self) -> Iterator[GpuStepper]:

@@ -1,7 +1,7 @@
-"""Lets threads share a solver as coroutines would: one runs, until it waits for the GPU.
+"""Lets several threads share a solver by taking turns: one runs until it waits for the GPU.
 
-So geometry and caches need no locks, and the thread that drives the GPU has one rival for Python's
-own lock, not dozens.
+So the geometry and the caches need no locks. And the thread that drives the GPU competes for
+Python's global lock with one other thread, not with dozens.
 """
 
 import threading
@@ -10,28 +10,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class _Mine(threading.local):
+class _ThreadState(threading.local):
     has_turn = False
     charged = 0.0
 
 
 class Turns:
+    """A lock that a thread holds while it uses the CPU, with a CPU clock for each thread."""
+
     def __init__(self) -> None:
-        self._lock, self._mine = threading.Lock(), _Mine()
+        self._lock, self._thread = threading.Lock(), _ThreadState()
 
     @contextmanager
     def take(self) -> Iterator[None]:
+        """Wait for the turn, and hold it."""
         with self._lock:
-            self._mine.has_turn = True
+            self._thread.has_turn = True
             try:
                 yield
             finally:
-                self._mine.has_turn = False
+                self._thread.has_turn = False
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Let another thread have the turn, if this one has it."""
-        if not self._mine.has_turn:
+        if not self._thread.has_turn:
             yield
             return
         self._lock.release()
@@ -42,7 +45,7 @@ class Turns:
 
     def charge(self, cpu_seconds: float) -> None:
         """Count work that another thread did for this one."""
-        self._mine.charged += cpu_seconds
+        self._thread.charged += cpu_seconds
 
     def cpu_seconds(self) -> float:
-        return time.thread_time() + self._mine.charged
+        return time.thread_time() + self._thread.charged
