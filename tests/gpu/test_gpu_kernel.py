@@ -104,14 +104,15 @@ def test_conformance(case):
 def test_every_term_gives_the_cpu_s_fields_with_no_symmetry_to_help(angle):
     study = patterned(rectangle([330, 150], angle=30, center=[120, 90]), wavelengths=[1100])
     study["materials"]["cr"] = {"library": "Cr/Rakic-BB"}
+    study["materials"]["crystal"] = {"n": [1.7, 1.5, 1.6], "angle": 30}
     study["cell"]["layers"] += [
         {"thickness": 0, "shapes": [rectangle([210, 130], "pec", angle=-20)]},
-        {"thickness": 70, "material": "glass"},
+        {"thickness": 70, "material": "crystal"},
         {"thickness": 70, "shapes": [{"type": "circle", "diameter": 230, "material": "cr"}]},
     ]
-    study["light"]["angle"] = angle
+    study["light"] |= {"angle": angle, "azimuth": 2 * angle}
     scene, cuts = scene_of(study), [Cut("x", 50, margin=100), Cut("z", 120)]
-    for polarization in "xy":
+    for polarization in "x" if angle else "xy":  # at an azimuth, each is a sum of the same two runs
         found, exact = (
             solver.fields(scene, cuts, polarization)
             for solver in (COARSE.build_on_gpu(), COARSE.build_on_cpu())
