@@ -303,7 +303,7 @@ class _Record:
         self.traces = np.vstack(pieces)
         driven = abs(self.traces[: self.stepper.pulse.samples]).max()
         if not abs(self.traces).max() <= 100 * driven:
-            raise FieldsDiverged("The fields diverged. Try a finer accuracy, or report this study.")
+            raise FieldsDiverged("The fields diverged. Try another --accuracy, or --solver rcwa.")
 
     def monitors(self, weights: Complex) -> list[Monitor]:
         mesh = self.stepper.mesh
