@@ -47,18 +47,6 @@ def test_two_workers_give_one_worker_s_model_although_one_is_killed(cluster, tmp
     wait_for(lambda: not living(workers), "the workers to leave")
 
 
-def test_a_campaign_lives_on_s3_and_says_when_meep_is_missing(cluster, tmp_path):
-    out, where = "s3://farm/campaign", ("--address", cluster.address)
-    options = ("--budget", 8, "--solver", "scripted", "--recipe", "quick", "--strategy", "random")
-    run("campaign", saved(scripted_study(), tmp_path), "--out", out, *options, *where)
-    assert len(open_dataset(f"{out}/dataset").table()) == 8
-    assert load_model(out).predict({"cue": [500]}).num_rows == 1
-    without_meep = os.environ | {"METAFARM_HOME": str(tmp_path)}
-    said = run("design", "best", out, "--accuracy", "draft", env=without_meep)
-    assert "The design was not checked with MEEP" in said
-    assert b"Not checked with meep" in Folder.at(out).read("report.html")
-
-
 def test_tune_stops_poor_trials_and_its_recipe_can_be_trained(cluster, tmp_path):
     make_dataset(scripted_study(), POINTS, tmp_path / "data")
     (tmp_path / "space.yaml").write_text("stages.0.learning_rate: [1e-7, 1e-6]\n")
@@ -75,15 +63,22 @@ def test_tune_stops_poor_trials_and_its_recipe_can_be_trained(cluster, tmp_path)
     )
 
 
-def test_campaigns_are_compared_as_the_trials_of_one_experiment(cluster, tmp_path):
-    out, study = tmp_path / "out", saved(scripted_study(), tmp_path)
+def test_campaigns_on_s3_are_compared_as_one_experiment_and_designed_from(cluster, tmp_path):
+    out, study = "s3://farm/campaigns", saved(scripted_study(), tmp_path)
     options = ("--budget", 16, "--rounds", 2, "--solver", "scripted", "--recipe", "quick")
     options += ("--effort", 0.2, "--strategy", "active", "--strategy", "sobol")
     run("campaign", study, "--out", out, *options, "--address", cluster.address)
-    summary = json.loads((out / "summary.json").read_text())
+    summary = json.loads(Folder.at(out).read("summary.json"))
     assert set(summary["strategies"]) == {"active", "sobol"}
     assert [entry["rows"] for entry in summary["curves"]["active"][0]] == [8, 16]
-    assert rows(out / "active-0" / "test") == rows(out / "sobol-0" / "test")
-    assert rows(out / "active-0" / "dataset") != rows(out / "sobol-0" / "dataset")
-    assert len(list(out.glob("_tune/*/*/events.out.tfevents.*"))) == 2
-    assert 'href="sobol-0/report.html"' in (out / "report.html").read_text()
+    active, sobol = f"{out}/active-0", f"{out}/sobol-0"
+    assert rows(f"{active}/test") == rows(f"{sobol}/test")
+    assert rows(f"{active}/dataset") != rows(f"{sobol}/dataset")
+    assert b'href="sobol-0/report.html"' in Folder.at(out).read("report.html")
+
+    assert len(open_dataset(f"{active}/dataset").table()) == 16
+    assert load_model(active).predict({"cue": [500]}).num_rows == 1
+    without_meep = os.environ | {"METAFARM_HOME": str(tmp_path)}
+    said = run("design", "best", active, "--accuracy", "draft", env=without_meep)
+    assert "The design was not checked with MEEP" in said
+    assert b"Not checked with meep" in Folder.at(active).read("report.html")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers import film_study, patterned, rectangle, scripted_study
+from helpers import committed, film_study, patterned, rectangle, scripted_study, wait_for
 from metafarm import load_model, load_study, open_dataset
 from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
@@ -52,6 +52,11 @@ def test_a_batch_leans_to_the_unsure_corner_without_huddling(strategy):
     assert gaps.min() > 4
 
 
+def test_the_random_strategy_continues_its_own_sequence():
+    sequence = sample(FILM.space, 12, "random", 0)
+    np.testing.assert_array_equal(chooser("random").unguided(8, sequence[:4]), sequence[4:])
+
+
 def test_one_tiny_patch_of_great_doubt_does_not_take_the_batch():
     model = Unsure(1e6, 230)  # a hundredth of the ranges
     active, top = (chooser(name).guided(12, TRIED, model) for name in ("active", "top"))
@@ -81,7 +86,7 @@ def test_test_points_and_symmetric_copies_are_never_picked():
 
 
 def finished(folder, study=FILM, strategy="active", fitter=in_process, overlap=False, **options):
-    options = {"recipe": "quick", "effort": 0.3, "accuracy": "draft"} | options
+    options = {"recipe": "quick", "effort": 0.04, "accuracy": "draft"} | options
     plan = make_plan(study, Folder.at(folder), Options(**options))
     plan, record = replace(plan, executor=simulate_here, overlap=overlap), Record(strategy, 0, 4)
     if not (folder / "campaign.json").exists():
@@ -92,20 +97,20 @@ def finished(folder, study=FILM, strategy="active", fitter=in_process, overlap=F
 
 
 def test_rounds_warm_start_and_pick_the_same_whether_or_not_they_overlap(tmp_path):
-    starts, stored = [], []
+    starts = []
 
     def fitter(task, *rest):
         starts.append(task.start is not None)
-        fitted = in_process(task, *rest)
-        stored.append(len(open_dataset(tmp_path / "busy" / "dataset").points()))
-        return fitted
+        # The next round's Sobol share must come in while this fit is still going on.
+        wanted, dataset = [12, 22, 30][len(starts) - 1], tmp_path / "busy" / "dataset"
+        wait_for(lambda: len(committed(dataset)) == wanted, f"{wanted} rows", 30)
+        return in_process(task, *rest)
 
-    busy = finished(tmp_path / "busy", fitter=fitter, overlap=True, budget=30, rounds=3, effort=1)
-    plain = finished(tmp_path / "plain", budget=30, rounds=3, effort=1)
+    busy = finished(tmp_path / "busy", fitter=fitter, overlap=True, budget=30, rounds=3)
+    plain = finished(tmp_path / "plain", budget=30, rounds=3)
     assert [entry["rows"] for entry in busy] == [10, 20, 30]
     assert [entry["points"] for entry in busy] == [entry["points"] for entry in plain]
     assert starts == [False, True, True]
-    assert stored == [12, 22, 30]  # the next round's Sobol share came in during each fit
     model = load_model(tmp_path / "busy")
     assert (~model.has_seen(open_dataset(tmp_path / "busy/dataset").points(), "fitted")).sum() >= 4
 

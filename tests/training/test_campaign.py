@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import time
-from contextlib import suppress
 
 import httpx2
 import psutil
@@ -25,6 +24,7 @@ from helpers import (
 )
 from installs import from_wheel_and_git, outside
 from metafarm import campaign, load_model, open_dataset
+from metafarm.cli import app
 from metafarm.common.errors import DatasetError
 
 
@@ -76,7 +76,7 @@ def test_a_small_campaign_needs_no_ray_and_no_checkout(tmp_path, pythons):
 
 
 def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
-    tmp_path, outside_contacts, pythons
+    tmp_path, outside_contacts, pythons, no_ray
 ):
     hostile = '<script>alert("x")</script> $\\frac$'
     study, out = film_study() | {"name": hostile, "description": hostile}, tmp_path / "out"
@@ -85,14 +85,13 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
     watched, litter = watching_litter(tmp_path)
     watched["env"] = outside(watched["env"])
     wheel, git = ({"python": python, "cwd": tmp_path} | watched for python in pythons)
-    driver, listening = start(*command, **git), set()
+    # The campaign is begun with one solver worker, and continued with one for each core.
+    driver, listening = start(*command, "--workers", 1, **git), set()
 
     def first_round():
-        for process in living(driver.children(recursive=True)):
-            with suppress(psutil.Error):
-                listening.update(
-                    c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"
-                )
+        family = {process.pid for process in driver.children(recursive=True)}
+        sockets = psutil.net_connections("tcp")
+        listening.update(s.laddr.ip for s in sockets if s.status == "LISTEN" and s.pid in family)
         time.sleep(0.5)
         return rounds(out)
 
@@ -103,7 +102,7 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
     said = finish(driver, -signal.SIGKILL)
     wait_for(lambda: not living(family), "Ray to leave", 30)
     assert not litter(said)
-    assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert set() < listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     early = committed(out / "dataset")
 
     explore(tmp_path, **git)
@@ -121,7 +120,9 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
         rounds(out)[1]["test"]["t_xx_re"]["mse"] < rounds(out)[0]["test"]["t_xx_re"]["mse"] < 0.05
     )
 
-    run("design", "best", out, "--output", "reflectance_x", "--accuracy", "draft")
+    # The campaign has shown that MEEP runs on Ray, so the design is checked in this process.
+    design = ["design", "best", str(out), "--output", "reflectance_x", "--accuracy", "draft"]
+    assert not app(design, standalone_mode=False)
     means = json.loads((out / "design.json").read_text())["means"]
     assert means["yee"] == pytest.approx(means["meep"], abs=0.003)
     assert means["yee"] == pytest.approx(means["surrogate"], abs=0.03)

@@ -199,6 +199,12 @@ SUITED = {
 }
 
 
+@pytest.mark.parametrize(("variant", "study"), SUITED.items())
+def test_the_default_recipe_follows_from_the_study_s_properties_not_its_name(variant, study):
+    renamed = load_study(study).varied(name="mine")
+    assert load_recipe("default", renamed) == load_recipe(f"default/{variant}", renamed)
+
+
 @pytest.mark.parametrize("name", sorted(set(built_in_recipes()) - {"double-ellipse/transfer"}))
 def test_every_recipe_trains_on_its_study(name, gallery, tmp_path):
     from metafarm.common.storage import Folder
@@ -213,6 +219,12 @@ def test_every_recipe_trains_on_its_study(name, gallery, tmp_path):
         with pytest.raises(InputError, match="design hologram"):
             plan_task(examples, recipe, 0)
         return
+    if channels := recipe.model.get("channels"):
+        # Narrow convolutions run the same code, and bfloat16 is very slow on most CPUs.
+        with torch.device("meta"):
+            recipe.build(examples.study.keeping(recipe.outputs))
+        narrow = recipe.model | {"channels": [4] * len(channels)}
+        recipe = Recipe(**recipe.model_dump() | {"model": narrow})
     model = train_on(examples, Folder.at(tmp_path), recipe, 0, in_process)
     assert 0 < model.provenance["validation_mse"] < math.inf
 
@@ -246,7 +258,7 @@ def test_transfer_keeps_the_convolutions_and_trains_the_rest(gallery, tmp_path):
         ("stages: [{batch: 1, learning_rate: 1}]", "needs `steps` or `epochs`"),
         ("stages: [{steps: 1, batch: 1, learning_rate: 1, shape: {weight: 1}}]", "no `shape`"),
         ("outputs: [reflectance]", "reflectance is needed"),
-        ("inverse: {phases: [t_xx], at: [1020]}", "no sample at 1020, .* is at 1000"),
+        ("inverse: {phases: [t_xx], at: [1400]}", "no sample at 1400, .* is at 1300"),
     ],
 )
 def test_a_bad_recipe_names_its_fault(lines, tmp_path, change, cause):

@@ -1,6 +1,8 @@
 """Sharp lines, symmetry, and the commands that measure a surrogate."""
 
 import json
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from metafarm import (
     evaluate,
     export_model,
     find_resonances,
+    load_model,
     load_study,
     open_dataset,
     torch_dataset,
@@ -20,8 +23,11 @@ from metafarm import (
 from metafarm.common.errors import DatasetError, InputError
 from metafarm.study.sampling import find_rows, grid, sample
 from metafarm_training.data.examples import open_examples, structure_keys
+from metafarm_training.evaluation.findings import examine_inverse
+from metafarm_training.models.inverse import Inverse
 from metafarm_training.models.passivity import passive
 from metafarm_training.papers.pictures import top_view
+from metafarm_training.recipes.recipe import Recipe
 
 SPACE = load_study(line_study()).space
 
@@ -64,6 +70,22 @@ def test_lines_that_never_overlap_are_learnt_and_measured(lines, tmp_path):
     assert found["worst"][0]["a"] == rows["a"][rows["mse"].idxmax()]
     pictures = {path.stem for path in (tmp_path / "out").glob("*.png")}
     assert pictures == {"histograms", "worst", "uncertainty"}
+
+
+def test_an_inverse_recipe_sets_the_huber_loss_that_is_reported(lines):
+    """Errors of amplitudes are below 2, so with δ of 2 or more the loss is half their square."""
+    surrogate, test = load_model(lines / "model"), open_examples(lines / "test").take(slice(4))
+    wanted = {"columns": ["t_xx"], "at": [1000, 1100]}
+
+    def loss(**more):
+        recipe = Recipe(**surrogate.recipe.model_dump() | {"inverse": wanted | more})
+        model = replace(surrogate, recipe=recipe).as_kind(Inverse)
+        errors = model.respond(test.points) - model.embedded(test.values)
+        return examine_inverse(model, test, None).headline["forward_loss"], errors
+
+    found, errors = loss(huber_delta=2)
+    assert found == pytest.approx(np.mean(errors**2) / 2, rel=1e-5)
+    assert loss(huber_delta=1e-9)[0] == pytest.approx(1e-9 * abs(errors).mean(), rel=1e-3)
 
 
 def test_a_model_is_not_tested_on_its_own_rows_or_another_study(lines, gallery):
@@ -172,9 +194,13 @@ def test_drafts_teach_what_few_accurate_rows_cannot(lines, tmp_path):
 
 @pytest.mark.parametrize("study", ["pillar", "macrocell-position"])
 def test_an_exported_model_needs_only_torch(model_of, gallery, study, tmp_path):
-    export_model(model_of(study), tmp_path / "model.pt2")
+    model = model_of(study)
+    if study.startswith("macrocell"):  # tracing takes seconds for each of its members
+        model = replace(model, network=copy(model.network))
+        model.network.members = 1
+    export_model(model, tmp_path / "model.pt2")
     program = torch.export.load(tmp_path / "model.pt2").module()
     rows = next(iter(torch.utils.data.DataLoader(torch_dataset(gallery / study / "dataset"), 5)))
     for name, found in program(rows["points"]).items():
-        torch.testing.assert_close(found, model_of(study)(rows["points"])[name])
+        torch.testing.assert_close(found, model(rows["points"])[name])
         assert (found - rows[name]).abs().mean() < 0.06
