@@ -144,7 +144,15 @@ class Surrogate(Model):
         return torch.cat(spreads).sqrt().numpy()
 
     def best_case(self, points: Real, merit: Callable[[Real, dict[str, Real]], Real]) -> Real:
-        """Return the members' mean merit at each point, plus two of their standard deviations."""
+        """Return an optimistic estimate of a figure of merit, for a campaign with a goal.
+
+        Args:
+            points: Parameter values in the study's units, shape (rows, parameters).
+            merit: Maps points and one member's outputs, by name, to a value for each point.
+
+        Returns:
+            The members' mean merit plus two of their standard deviations, shape (rows,).
+        """
         best = []
         for part in self._parts(points):
             members = self.network(torch.tensor(part, dtype=torch.float32)).numpy()

@@ -1,1 +1,1 @@
-"""Recipes, which say what network to train and how. The built-in ones are the YAML files here."""
+"""Recipes say which network to train, and how. The general built-in ones are the YAML files."""
