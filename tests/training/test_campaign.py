@@ -76,7 +76,7 @@ def test_a_small_campaign_needs_no_ray_and_no_checkout(tmp_path, pythons):
 
 
 def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
-    tmp_path, outside_contacts, pythons, no_ray
+    tmp_path, outside_contacts, pythons, no_ray, request
 ):
     hostile = '<script>alert("x")</script> $\\frac$'
     study, out = film_study() | {"name": hostile, "description": hostile}, tmp_path / "out"
@@ -87,6 +87,7 @@ def test_a_campaign_on_meep_survives_a_kill_and_ends_in_a_checked_design(
     wheel, git = ({"python": python, "cwd": tmp_path} | watched for python in pythons)
     # The campaign is begun with one solver worker, and continued with one for each core.
     driver, listening = start(*command, "--workers", 1, **git), set()
+    request.addfinalizer(lambda: driver.poll() is None and driver.kill())
 
     def first_round():
         family = {process.pid for process in driver.children(recursive=True)}

@@ -13,19 +13,8 @@ import click
 
 import metafarm
 from metafarm.cli.signatures import REQUIRED, Argument, Type, read_arguments
+from metafarm.common.ranges import RANGES
 
-# The least and the greatest value of a numerical option, by its name.
-POSITIVE = (1e-9, None)
-RANGES: dict[str, tuple[Any, Any]] = {
-    **dict.fromkeys(("samples", "budget", "test_points", "rows", "seeds", "rounds"), (1, None)),
-    **dict.fromkeys(("workers", "threads", "trials", "iterations"), (1, None)),
-    **dict.fromkeys(("error_budget", "target_error", "drafts", "gap", "corrections"), (0, None)),
-    **dict.fromkeys(("solver_seconds", "position_step", "period"), POSITIVE),
-    "seed": (0, 2**32 - 1),
-    "port": (0, 65535),
-    "timeout": (0.1, None),
-    "effort": (1e-4, 1e4),
-}
 FIRST = (
     "new",
     "materials",

@@ -8,6 +8,7 @@ from typing import get_args
 from metafarm.common.errors import DatasetError, InputError
 from metafarm.common.locks import exclusive
 from metafarm.common.progress import Bar, progress_bar
+from metafarm.common.ranges import require_in_range
 from metafarm.common.storage import Folder
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import METADATA, Header
@@ -26,7 +27,6 @@ from metafarm_training.campaign.plan import SIMULATING, Plan
 from metafarm_training.campaign.progress import FolderWatcher
 from metafarm_training.campaign.report import write_report
 from metafarm_training.campaign.rounds import run_round
-from metafarm_training.fitting.arguments import require_in_range
 from metafarm_training.fitting.placement import in_process, is_small, one_thread
 
 SMALL_ROWS = 64  # the largest budget, drafts included, that may run without Ray

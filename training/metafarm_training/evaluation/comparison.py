@@ -8,6 +8,7 @@ import numpy as np
 
 from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
+from metafarm.common.ranges import require_in_range
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.formats.model import HISTORY
 from metafarm.plots import png
@@ -15,7 +16,6 @@ from metafarm.study import Study
 from metafarm_training.data.examples import Datasets, open_examples
 from metafarm_training.evaluation import figures
 from metafarm_training.evaluation.evaluate import examine, require_room, unseen
-from metafarm_training.fitting.arguments import require_in_range
 from metafarm_training.fitting.placement import choosing_fitter
 from metafarm_training.fitting.train import train_on
 from metafarm_training.models.loading import load_model

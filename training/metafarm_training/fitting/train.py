@@ -10,12 +10,12 @@ from metafarm.common.arrays import Real
 from metafarm.common.errors import DatasetError, InputError
 from metafarm.common.locks import exclusive
 from metafarm.common.progress import progress_bar
+from metafarm.common.ranges import require_in_range
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.dataset.schema import differences, digest
 from metafarm.formats.model import HISTORY, MODEL, WEIGHTS
 from metafarm.study import Study
 from metafarm_training.data.examples import Datasets, Examples, open_examples
-from metafarm_training.fitting.arguments import require_in_range
 from metafarm_training.fitting.loop import SAMPLE_ROWS, Task
 from metafarm_training.fitting.placement import Fitter, choosing_fitter
 from metafarm_training.models.loading import kind_of, load_model

@@ -15,10 +15,10 @@ from ray.tune.search import BasicVariantGenerator
 from metafarm.common.arrays import Integers, Real
 from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
+from metafarm.common.ranges import require_in_range
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.fleet.cluster import connect
 from metafarm_training.data.examples import Datasets, Shard, open_examples
-from metafarm_training.fitting.arguments import require_in_range
 from metafarm_training.fitting.distributed import has_gpus
 from metafarm_training.fitting.experiments import LOGS, run_trials
 from metafarm_training.fitting.loop import MEMORY_MB, Diverged, Task, fit
