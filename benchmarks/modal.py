@@ -35,7 +35,7 @@ from metafarm.solvers.settings import ACCURACIES, Settings
 
 ROOT = Path(__file__).parents[1]
 MIRRORED_TERMS, TURNED_TERMS, OBLIQUE_TERMS = 2000, 1000, 600
-FMMAX_TERMS = (60, 100, 150, 220, 320, 440, 600)
+FMMAX_TERMS = (100, 200, 350, 600)
 RELEASED = """
 import json, sys, time
 import numpy as np

@@ -19,6 +19,8 @@ from metafarm.run.conformance import CASES, cell_study
 from metafarm.solvers import SolverSpec, layered
 from metafarm.solvers.rcwa import RcwaSolver
 from metafarm.solvers.rcwa.problem import Problem
+from metafarm.solvers.rcwa.spectrum import Spectrum
+from metafarm.solvers.rcwa.truncation import problems
 from metafarm.solvers.settings import Settings
 
 ORDERS = [[1, 0], [-1, 0], [0, 1], [0, -1]]
@@ -31,6 +33,13 @@ def solved(scene, **settings):
 
 def distance(one, other):
     return max(found.distance(other.scattering[p]).max() for p, found in one.scattering.items())
+
+
+def interpolation_error(scene, response, terms):
+    """How far a response is from solutions at every wavelength, with the same terms."""
+    omega = scene.light.omega
+    each = Spectrum(next(problems(scene, Settings(terms=terms))), omega, 0).at(omega)
+    return distance(response, replace(response, scattering=each))
 
 
 def disc(diameter, material="pillar", **more):
@@ -268,7 +277,7 @@ def test_a_band_needs_few_solutions_and_misses_no_narrow_line(solutions):
     found = solver.solve(scene)
     assert solutions.count(max(solutions)) < 15
     assert found.scattering["x"].reflectance.max() > 0.5
-    assert distance(found, solved(scene, terms=80, tolerance=1e-12)) < 2e-3
+    assert interpolation_error(scene, found, terms=80) < 2e-3
 
 
 @pytest.mark.parametrize("material", ["pillar", "si"])
@@ -276,7 +285,7 @@ def test_interpolation_crosses_cut_offs_and_follows_a_table(material):
     band = {"min": 500, "max": 800, "points": 61}
     light = {"wavelengths": band, "angle": 15, "orders": ORDERS, "polarizations": "x"}
     scene = scene_of(patterned(disc(200, material), **light))
-    assert distance(solved(scene, terms=30), solved(scene, terms=30, tolerance=1e-12)) < 3e-3
+    assert interpolation_error(scene, solved(scene, terms=30), terms=30) < 3e-3
 
 
 @pytest.mark.parametrize(("side", "polarization"), [("below", "x"), ("above", "y")])

@@ -64,7 +64,6 @@ class Envelope:
         uniform: Whether the structure is the same all along x, and all along y.
         wall_runs: For each layer, the farthest that its walls move sideways from face to face.
             It is empty if no layer has sloped walls.
-        index: The largest refractive index in a patterned layer, if the materials are parameters.
         densest: Each material that varies within the study, at the point where its index is
             largest. It has the same name as the medium that it stands for.
     """
@@ -74,7 +73,6 @@ class Envelope:
     feature: float
     uniform: tuple[bool, bool]
     wall_runs: tuple[float, ...] = ()
-    index: float = 0.0
     densest: tuple[Medium, ...] = ()
 
 

@@ -181,12 +181,9 @@ def _envelope(scenes: list[Scene]) -> Envelope:
     features = [e.feature for e in own if np.isfinite(e.feature)] or [max(px, py)]
     runs = np.max([e.wall_runs for e in own if e.wall_runs] or [()], axis=0).tolist()
     feature = float(f"{np.median(features):.3g}")
-    omega, varies = scenes[0].light.omega, len({scene.media for scene in scenes}) > 1
-    media = {m for scene in scenes for layer in scene.layers if layer.regions for m in layer.media}
-    indices = [m.index(omega).real.max() for m in media if varies and not m.is_metal(omega)]
-    index = float(max(indices, default=0))
-    uniform, densest = (along_x, along_y), _densest(scenes) if varies else ()
-    return Envelope((px, py), thicknesses, feature, uniform, tuple(runs), index, densest)
+    return Envelope(
+        (px, py), thicknesses, feature, (along_x, along_y), tuple(runs), _densest(scenes)
+    )
 
 
 def _densest(scenes: list[Scene]) -> tuple[Medium, ...]:

@@ -244,7 +244,7 @@ class Sector:
         return self._real_basis[1][self.zeroth].conj() if self._paired else np.ones(1, complex)
 
 
-@lru_cache(32)
+@lru_cache(6)  # a sector keeps index tables that are as large as its matrices
 def sectors(
     expansion: Expansion, group: tuple[Operation, ...], reversal: Operation | None, oblique: bool
 ) -> tuple[Sector, ...]:

@@ -29,7 +29,7 @@ def solve(scene: Scene, settings: Settings) -> Response:
     with more terms, and checked against the previous answer.
     """
     omega, level = scene.light.omega, level_for(scene, settings)
-    tolerance = 0 if settings.recheck else 2 * TOLERANCES[settings.accuracy]
+    tolerance = 0 if settings.recheck else _tolerance(settings)
     if len(omega) > SHORT:
         spectrum, converged = _converge(scene, settings, omega, tolerance)
         return _response(scene, settings, spectrum.at(omega), converged)
@@ -53,7 +53,7 @@ def solve(scene: Scene, settings: Settings) -> Response:
     def is_shifted(at: int) -> bool:
         nearby = omega[at] * (1 + level.line_shift * np.linspace(-1, 1, 2 * SHORT + 1))
         here = {name: found.take(np.array([at])) for name, found in answers.items()}
-        spectrum = Spectrum(coarse, nearby, 2 * TOLERANCES[settings.accuracy])
+        spectrum = Spectrum(coarse, nearby, _tolerance(settings))
         return _only_shifted(here, omega[[at]], spectrum, level)
 
     return _response(scene, settings, answers, all(map(is_shifted, pending[unsure])))
@@ -80,7 +80,7 @@ class Band:
         if omega.min() == omega.max():
             raise InputError("A band needs at least two wavelengths, one at either end.")
         omega = np.linspace(omega.min(), omega.max(), BAND_POINTS)
-        tolerance = TOLERANCES[settings.accuracy] / 3
+        tolerance = _tolerance(settings) / 6
         return cls(scene, settings, *_converge(scene, settings, omega, tolerance, lines=True))
 
     def poles(self, polarization: Polarization = "x") -> Complex:
@@ -117,7 +117,7 @@ def _converge(
     """Return a spectrum with the same terms at every frequency, and whether it passed its check."""
     ladder, level = problems(scene, settings), level_for(scene, settings)
     fine = Spectrum(next(ladder), omega, tolerance, lines=lines)
-    coarse = Spectrum(next(ladder), omega, 2 * TOLERANCES[settings.accuracy])
+    coarse = Spectrum(next(ladder), omega, _tolerance(settings))
     while True:
         answers = fine.at(omega)
         unsure = _disagree(answers, coarse.at(omega), level)
@@ -131,6 +131,11 @@ def _converge(
         if not (finer := next(ladder, None)):
             return fine, False
         coarse, fine = fine, Spectrum(finer, omega, tolerance, lines=lines)
+
+
+def _tolerance(settings: Settings) -> float:
+    """The tolerance of interpolation across a band. A study's own can only tighten it."""
+    return 2 * min(settings.settling_tolerance, TOLERANCES[settings.accuracy])
 
 
 def _disagree(one: Answers, other: Answers, level: Level) -> Flags:
@@ -153,10 +158,8 @@ def _only_shifted(answers: Answers, omega: Real, coarse: Spectrum, level: Level)
         tried, near = tried[near.any(axis=0)], near[:, near.any(axis=0)]
         found = coarse.at(tried)[name]
         for at, allowed in enumerate(near):
-            if (
-                not found.take(allowed).distance(wanted.take(np.array([at]))).min()
-                <= level.agreement
-            ):
+            distances = found.take(allowed).distance(wanted.take(np.array([at])))
+            if not (distances <= level.agreement).any():
                 return False
     return True
 

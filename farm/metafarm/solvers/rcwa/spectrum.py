@@ -158,14 +158,9 @@ class Spectrum:
             else:
                 # The fit cannot know of a kink or a narrow line in a material's table, so it is
                 # also tested where the table departs most from its values at the solutions.
-                nodes = np.sort([*piece.samples])
-                doubt = sum(
-                    abs(
-                        np.interp(left, wanted, r)
-                        - np.interp(left, nodes, np.interp(nodes, wanted, r))
-                    )
-                    for r in roughness
-                )
+                solved = np.isin(wanted, left, invert=True)
+                guessed = [np.interp(left, wanted[solved], row[solved]) for row in roughness]
+                doubt = abs(roughness[:, ~solved] - guessed).sum(axis=0)
             omega = left[[doubt.argmax()]]
             predicted = np.tensordot(
                 piece.fit.shares(piece.variable(omega))[0], piece.fit.values, 1

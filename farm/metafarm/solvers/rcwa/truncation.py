@@ -39,13 +39,13 @@ LEVELS: dict[Accuracy, Level] = {
     "fine": Level(1.4, 0.012, 0.002, 2400),
 }
 COARSER = 0.72  # the checking truncation has about half the terms
-FINER = 1.3
-REFINEMENTS = 2
-RECHECK = 1.2
+FINER, REFINEMENTS = 1.3, 2  # the growth of the orders after a failed check, and how often
+RECHECK = 1.2  # an audit uses this many times the orders, to share no truncation with the rows
 # At standard accuracy the highest order has this many periods across the narrowest feature, and
 # this many for each wavelength in the densest medium: the first for glass, the second for silicon.
 PER_FEATURE, PER_WAVELENGTH = 0.6, (1.4, 2.9)
 FEWEST_ORDERS, MOST_FOR_FEATURES = (5.0, 7.5), 6.0  # along each axis of one meta-atom
+SHORTEST_AXIS = 2.5  # orders
 METAL, GRATING = 1.6, 3.0  # factors for a patterned metal, and for a pattern with one direction
 SLICES = 10.0  # in a wall whose run and height, in wavelengths, have a product of 1
 
@@ -66,9 +66,9 @@ def plan_expansion(scene: Scene, settings: Settings, factor: float = 1.0) -> Exp
         radii = (periods > 0) * settings.terms / 2
     else:
         radii = periods * _resolution(scene) * LEVELS[settings.accuracy].fineness
-    radii = radii * factor * (RECHECK if settings.recheck else 1)
-    # A pattern needs at least its first orders, or its walls would have no direction.
-    x, y = np.where(periods > 0, np.maximum(radii, 1.5), 0).tolist()
+    # Even a short axis keeps enough orders for the coarser truncation to have fewer.
+    radii = np.where(periods > 0, np.maximum(radii, SHORTEST_AXIS), 0)
+    x, y = (radii * factor * (RECHECK if settings.recheck else 1)).tolist()
     return Expansion((x, y), scene.hexagonal)
 
 
@@ -76,9 +76,10 @@ def _densest(scene: Scene) -> tuple[float, float]:
     """Return the patterned layers' largest refractive index, and its largest n/λ, metals aside."""
     omega = scene.light.omega
     media = [medium for layer in scene.layers if layer.regions for medium in layer.media]
+    names = {medium.name for medium in media}
+    media += [medium for medium in scene.envelope.densest if medium.name in names]
     found = [np.where(m.is_opaque(omega), 1, m.index(omega).real) for m in media]
     index = np.max([np.ones(len(omega)), *found], axis=0)
-    index = np.maximum(index, scene.envelope.index)
     return float(index.max()), float((index * omega).max() / (2 * np.pi))
 
 
@@ -121,9 +122,8 @@ def plan_slices(scene: Scene, settings: Settings, factor: float = 1.0) -> list[i
         run = max(envelope.wall_runs[at] if envelope.wall_runs else 0, abs(layer.wall_run))
         depth = 1 + envelope.thicknesses[at] * waves
         usual = SLICES * math.sqrt(run * waves * depth)
-        counts.append(
-            math.ceil(factor * max(2, usual * LEVELS[settings.accuracy].fineness)) if run else 1
-        )
+        usual = max(2, usual * LEVELS[settings.accuracy].fineness)
+        counts.append(math.ceil(factor * usual) if run else 1)
     return counts
 
 
@@ -137,11 +137,9 @@ def problems(scene: Scene, settings: Settings) -> Iterator[Problem]:
     refinements = 0 if settings.terms else REFINEMENTS
     for factor in (1.0, COARSER, *FINER ** np.arange(1, refinements + 1)):
         # The check has half the slices, as it has half the terms.
-        slices = plan_slices(scene, settings, factor if factor >= 1 else factor**2)
-        stack, expansion = (
-            Stack.of(scene.staircase(slices)),
-            plan_expansion(scene, settings, factor),
-        )
+        slices = plan_slices(scene, settings, factor if factor >= 1 else 0.5)
+        stack = Stack.of(scene.staircase(slices))
+        expansion = plan_expansion(scene, settings, factor)
         geometry = find_geometry(stack, expansion, symmetry=settings.symmetry)
         problem = Problem(stack, geometry, expansion)
         if factor > 1 and problem.unknowns > LEVELS[settings.accuracy].most_unknowns:
