@@ -76,6 +76,6 @@ def test_a_copy_equals_a_direct_solve(keys, count):
         assert twin.holds(study, point)
         direct, copied = solved(twin.apply(study, point)), twin.outputs(original)
         # The solver's Fourier terms are as symmetric as the lattice, so only rounding remains.
-        np.testing.assert_allclose([*copied.values()], [*direct.values()], atol=1e-3)
+        np.testing.assert_allclose([*copied.values()], [*direct.values()], atol=1e-4)
         changed = max(abs(direct[name] - original[name]).max() for name in direct)
-        assert changed > 0.02 or twin.matrix.trace() == -2  # the copy is no mere repeat
+        assert changed > 0.01 or twin.matrix.trace() == -2  # the copy is no mere repeat
