@@ -11,17 +11,17 @@ GPU = {"CPU": 4, "GPU": 1, "memory": 1e11}
 SMALL, HOUR = Needs(1, 10**8), 3600
 
 
-def wanted(live, launchable, jobs, seconds, needs=SMALL):
+def wanted(live, addable, jobs, seconds, needs=SMALL):
     ready = needs.room(live)
-    return workers_wanted(needs, live, launchable, jobs=jobs, job_seconds=seconds, ready=ready)
+    return workers_wanted(needs, live, addable, jobs=jobs, job_seconds=seconds, ready=ready)
 
 
 def test_a_cold_cluster_is_asked_at_once_for_what_the_work_justifies():
-    launchable = [CPU] * 32 + [GPU] * 4
-    assert wanted([HEAD], launchable, 100, 0.1) == 1
-    assert wanted([HEAD], launchable, 2 * HOUR, 1.0) == 60
-    assert wanted([HEAD], launchable, 1000 * HOUR, 1.0) == 32 * 16
-    assert wanted([HEAD], launchable, 5, HOUR) == 5
+    addable = [CPU] * 32 + [GPU] * 4
+    assert wanted([HEAD], addable, 100, 0.1) == 1
+    assert wanted([HEAD], addable, 2 * HOUR, 1.0) == 60
+    assert wanted([HEAD], addable, 1000 * HOUR, 1.0) == 32 * 16
+    assert wanted([HEAD], addable, 5, HOUR) == 5
 
 
 def test_no_node_is_asked_for_that_would_come_too_late_or_could_not_be_fed():

@@ -49,7 +49,7 @@ class Needs:
             )
 
 
-def threads_for(estimate: Estimate, count: int, live: Nodes, launchable: Nodes) -> int:
+def threads_for(estimate: Estimate, count: int, live: Nodes, addable: Nodes) -> int:
     """Choose the cores for each of `count` jobs: one, unless a few large jobs leave cores idle.
 
     A cluster that has no cores yet is counted as the largest node that it can start.
@@ -57,12 +57,12 @@ def threads_for(estimate: Estimate, count: int, live: Nodes, launchable: Nodes) 
     if estimate.seconds <= LARGE_SECONDS:
         return 1
     cores = [node["CPU"] for node in live if node["CPU"]]
-    cores = cores or [max((node["CPU"] for node in launchable), default=1)]
+    cores = cores or [max((node["CPU"] for node in addable), default=1)]
     return max(1, int(min(max(cores), sum(cores) // count)))
 
 
 def workers_wanted(
-    needs: Needs, live: Nodes, launchable: Nodes, *, jobs: int, job_seconds: float, ready: int
+    needs: Needs, live: Nodes, addable: Nodes, *, jobs: int, job_seconds: float, ready: int
 ) -> int:
     """Say how many CPU workers to ask for. Those that do not fit yet make an autoscaler add nodes.
 
@@ -72,7 +72,7 @@ def workers_wanted(
     Args:
         needs: The resources of one worker.
         live: The nodes that are running.
-        launchable: The nodes that an autoscaler may still add.
+        addable: The nodes that an autoscaler may still add.
         jobs: How many jobs are not finished.
         job_seconds: The expected time of one job.
         ready: How many workers are running.
@@ -81,11 +81,11 @@ def workers_wanted(
     beyond_boot = jobs * job_seconds - room * BOOT_SECONDS
     fed = int(JOBS_PER_SECOND * job_seconds)
     more = min(math.ceil(beyond_boot / WORTH_SECONDS), fed - room, MOST_PENDING)
-    if launchable:
+    if addable:
         # The autoscaler starts a GPU node for any CPU request that no other node can take.
-        without_gpu = [node for node in launchable if not node.get("GPU")]
+        without_gpu = [node for node in addable if not node.get("GPU")]
         has_others = needs.room([*without_gpu, *(node for node in live if not node.get("GPU"))])
-        more = min(more, needs.room(without_gpu if has_others else launchable))
+        more = min(more, needs.room(without_gpu if has_others else addable))
     else:  # there may be an autoscaler whose limits cannot be read, as on Kubernetes
         more = min(more, math.ceil(ready / 2))
     return min(jobs, max(1, room + max(0, more)))

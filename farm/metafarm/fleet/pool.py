@@ -78,10 +78,10 @@ class Pool:
         self._seats = licence_seats() if solver.licensed else None
         self._failed_starts, self._warned = 0, False
         self._had_worker = self._had_room = time.monotonic()
-        live, launchable, count = live_nodes(), addable_nodes(), backlog.unfinished
-        threads = 1 if options.workers else threads_for(estimate, count, live, launchable)
+        live, addable, count = live_nodes(), addable_nodes(), backlog.unfinished
+        threads = 1 if options.workers else threads_for(estimate, count, live, addable)
         self._needs = Needs(options.threads or threads, estimate.bytes)
-        self._needs.require_room(live + launchable)
+        self._needs.require_room(live + addable)
         cores = max(1, min(sum(node["CPU"] for node in live), options.workers or math.inf))
         seconds = estimate.seconds * max(1, count / cores)
         worth = estimate.seconds > BATCH_SECONDS and seconds > GPU_WORTH_SECONDS

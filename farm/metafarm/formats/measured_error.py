@@ -74,6 +74,7 @@ class MeasuredError:
         """Return the figures, or None if the error has not been measured.
 
         They are the `median` and the `largest` of the rows' `differences`, and the mean `mse`.
+        `samples` counts the wavelengths that were compared, in all the rows together.
         """
         if not self.rows:
             return None
@@ -83,7 +84,7 @@ class MeasuredError:
             "largest": float(differences.max()),
             "mse": float(np.mean([row.mse for row in self.rows])),
             "rows": len(self.rows),
-            "wavelengths": max(len(row.wavelengths) for row in self.rows),
+            "samples": len(differences),
             "against": f"{self.solver} at {self.accuracy} accuracy ({self.reference})",
         }
 
@@ -91,14 +92,14 @@ class MeasuredError:
         """Say in one phrase what was measured, or why nothing was."""
         if not (found := self.summary()):
             return f"not measured yet, because {self.note or 'the check was interrupted'}"
-        rows, wavelengths = (
-            f"{found[noun + 's']} {noun}" + "s" * (found[noun + "s"] > 1)
-            for noun in ("row", "wavelength")
+        rows, samples = (
+            f"{count} {noun}" + "s" * (count > 1)
+            for noun, count in (("row", found["rows"]), ("sample", found["samples"]))
         )
-        left_out = f"; it failed on {len(self.unsettled)} more" * bool(self.unsettled)
+        left_out = f", which failed on {len(self.unsettled)} more" * bool(self.unsettled)
         return (
-            f"median {found['median']:.2g}, largest {found['largest']:.2g}, from {rows} at "
-            f"{wavelengths} each, against {found['against']}{left_out}"
+            f"median {found['median']:.2g} and largest {found['largest']:.2g} in {samples} of "
+            f"{rows}, against {found['against']}{left_out}"
         )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import psutil
+from numpy.typing import ArrayLike
 
 from metafarm.common.arrays import Integers, Real
 from metafarm.common.errors import MetafarmError
@@ -19,6 +20,7 @@ FEWEST_ROWS = 2  # a budget that buys fewer is saved until the dataset has grown
 WAVELENGTHS = (1, 3, 8, 24)  # at which a row is checked if the whole band would cost too much
 # The CPU time that each built-in solver takes to load, if it is not the dataset's own.
 LOADING_SECONDS = {"yee": 2.0, "rcwa": 0.1}
+RAY_SECONDS = 15.0  # the CPU time that Ray takes to start, for a solver that needs it
 MARGIN = 1.5  # by which a run may exceed its estimate, and the check still keep to its budget
 
 
@@ -65,7 +67,8 @@ def choose_checker(
         fewest = 1 if (reached := same) else max(len(earlier.rows), min(rows, FEWEST_ROWS))
         checker, most = None, (seconds - loading) / MARGIN / fewest
         for count in [*(count for count in WAVELENGTHS if count < band), band] if most > 0 else ():
-            each = _cost(solver, scene.at_wavelengths(spread(scene, count, np.full(count, 0.5))))
+            middles = spread(scene.light.wavelengths, np.full(count, 0.5))
+            each = _cost(solver, scene.at_wavelengths(middles))
             # Time stepping gives a whole band for little more than it gives one wavelength.
             worth = max(seconds / MARGIN / rows, 1.25 * checker.seconds) if checker else most
             if each > min(most, worth):
@@ -76,9 +79,12 @@ def choose_checker(
     return None
 
 
-def spread(scene: Scene, count: int, offsets: Real) -> Integers:
-    """Index one wavelength in each of `count` equal parts of the band, at `offsets` from 0 to 1."""
-    parts = np.array_split(np.argsort(scene.light.wavelengths), count)
+def spread(band: ArrayLike, offsets: Real) -> Integers:
+    """Divide a band into a part for each offset, and index the wavelength that far into each part.
+
+    An offset runs from 0 to 1.
+    """
+    parts = np.array_split(np.argsort(band), len(offsets))
     return np.array([part[int(at * len(part))] for part, at in zip(parts, offsets, strict=True)])
 
 
@@ -102,7 +108,7 @@ def _candidates(
     reference: Reference = "a coarser run" if accuracy == "fine" else "a finer run"
     thorough = settings_for_check(own.settings, level)
     for settings in (thorough, thorough.model_copy(update={"recheck": False})):
-        yield SolverSpec(own.name, settings), reference, 0.0
+        yield SolverSpec(own.name, settings), reference, 0.0 if own.in_process else RAY_SECONDS
 
 
 def _is_independent(own: SolverSpec, name: str, scene: Scene) -> bool:

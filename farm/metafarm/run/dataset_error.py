@@ -21,12 +21,15 @@ from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import matrix, points_of
 from metafarm.formats.measured_error import CheckedRow, MeasuredError
 from metafarm.jobs import Executor
+from metafarm.jobs.local import Local
 from metafarm.jobs.scenes import Solved
+from metafarm.jobs.work import LARGE_SECONDS
 from metafarm.run.checker_choice import MARGIN, Checker, choose_checker, spread
 from metafarm.run.checks import solve_scenes
 from metafarm.run.generate import Progress
 from metafarm.run.placement import SMALL_SECONDS, Automatic, uses_cluster
-from metafarm.run.second_solution import FINER, StoredRows, row_key, sample_rows
+from metafarm.run.second_solution import FINER, StoredRows, row_key, sample_rows, spectrum_scene
+from metafarm.solvers import SolverSpec
 
 ERROR_BUDGET = 0.1  # of the CPU time that the rows took
 LEAST_SECONDS = 0.15  # a smaller budget would go on choosing the check
@@ -133,7 +136,7 @@ def _extended(
 ) -> MeasuredError:
     """Check rows until `wanted` have been, or until the checks have cost `allowed` CPU seconds."""
     study, own = dataset.study, dataset.header.solver
-    scene = study.scene(study.typical_point())
+    scene = spectrum_scene(study, study.typical_point())
     checker = choose_checker(own, scene, allowed - error.cpu_seconds, wanted, error)
     if not checker:
         return replace(error, cpu_seconds=error.cpu_seconds + time.thread_time() - began)
@@ -150,7 +153,7 @@ def _extended(
     # An estimate can be far off, so each step risks half of what is left, and corrects it.
     while len(table) and allowed - spent > MARGIN * each:
         step = table[: max(1, int((allowed - spent) / (2 * MARGIN * each)))]
-        place = _placed(executor, each * len(step))
+        place = _placed(executor, solver, each * len(step))
         rows, unsettled, seconds = _compared(dataset, step, checker, place)
         each, loading = max(seconds - loading, seconds / 2) / len(step), 0.0
         table, spent = table[len(step) :], spent + seconds
@@ -162,12 +165,17 @@ def _extended(
     return replace(kept, cpu_seconds=spent, note=note)
 
 
-def _placed(executor: Executor, seconds: float) -> Executor:
-    """Drop the options that were meant for the rows, and that would start Ray for a short check."""
+def _placed(executor: Executor, solver: SolverSpec, seconds: float) -> Executor:
+    """Choose where a step of `seconds` runs. Starting Ray or its actors would dwarf a short one."""
     if not isinstance(executor, Automatic):
         return executor
-    short = seconds <= SMALL_SECONDS and not uses_cluster(executor.address)
-    return Automatic(executor.address, 1 if short and executor.workers else executor.workers)
+    if uses_cluster(executor.address):
+        here = seconds <= LARGE_SECONDS
+    else:  # with a number of workers, `Automatic` would start Ray
+        here = bool(executor.workers) and seconds <= SMALL_SECONDS
+    if here and solver.in_process:
+        return Local(1, 1, seconds)
+    return Automatic(executor.address, executor.workers)  # the rows' time-out would be too short
 
 
 def _compared(
@@ -175,11 +183,11 @@ def _compared(
 ) -> tuple[list[CheckedRow], list[str], float]:
     """Solve these rows again. Return the comparisons, the other rows' ids, and the CPU time."""
     study, ids, began = dataset.study, table["id"].to_pylist(), time.thread_time()
-    band, scene = np.array(study.light.wavelengths), study.scene(study.typical_point())
+    band = np.array(study.light.wavelengths)
     keys = {}
     for at, point in enumerate(points_of(study.space, table)):
         offsets = np.random.default_rng(int(ids[at], 16)).random(checker.wavelengths)
-        keys[row_key(point, spread(scene, checker.wavelengths, offsets).tolist())] = at
+        keys[row_key(point, spread(band, offsets).tolist())] = at
     scenes = StoredRows(study, next(iter(keys)))
     stored = {n: matrix(table[n]).reshape(len(table), len(band), -1) for n in study.outputs}
     rows, unsettled, seconds = [], [], 0.0

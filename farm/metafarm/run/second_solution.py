@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +29,7 @@ class StoredRows(Scenes[RowKey]):
     first: RowKey
 
     def scene(self, key: RowKey) -> Scene:
-        return self.study.scene(np.array(key[0])).at_wavelengths(np.array(key[1]))
+        return spectrum_scene(self.study, np.array(key[0])).at_wavelengths(np.array(key[1]))
 
     def typical_scene(self) -> Scene:
         return self.scene(self.first)
@@ -48,6 +48,12 @@ class StoredRows(Scenes[RowKey]):
         sizes = [study.output_size(name) // band * len(key[1]) for name in study.outputs]
         parts = np.split(values, np.cumsum(sizes)[:-1])
         return {n: p.reshape(len(key[1]), -1) for n, p in zip(study.outputs, parts, strict=True)}
+
+
+def spectrum_scene(study: Study, point: Real) -> Scene:
+    """Return a point's scene without any search for resonances, which needs the whole band."""
+    scene = study.scene(point)
+    return replace(scene, light=replace(scene.light, resonances=None))
 
 
 def row_key(point: Real, wavelengths: Sequence[int]) -> RowKey:
