@@ -16,7 +16,11 @@ MIRROR = [{"thickness": 1000 / 14, "material": "high"}, {"thickness": 250, "mate
 CAVITY = {
     "name": "cavity",
     "unit": "nm",
-    "parameters": {"spacer": {"min": 470, "max": 620}, "index": {"min": 3, "max": 4}},
+    "parameters": {
+        "spacer": {"min": 470, "max": 620},
+        "index": {"min": 3, "max": 4},
+        "fixed": {"values": [1]},
+    },
     "materials": {"high": {"n": "index"}},
     "cell": {
         "period": 300,
@@ -58,7 +62,7 @@ def test_a_missing_line_is_null_in_filters_statistics_and_exports(root):
         asked = {"where": f"NOT {sharp}", "orderby": f"{Q} DESC", "columns": Q}
         rows = api.get("datasets/data/rows", params=asked).json()["rows"]
         statistics = api.get("datasets/data/statistics").json()["statistics"]
-        points = [{"spacer": spacer, "index": 3.5} for spacer in (500, 615)]
+        points = [{"spacer": spacer, "index": 3.5, "fixed": 1} for spacer in (500, 615)]
         predicted = api.post("models/model/predict", json={"points": points, "columns": [Q]}).json()
     assert [row["row"][Q] for row in rows] == sorted(frame[Q][frame[Q] <= 2e4], reverse=True)
     found = {entry["column_name"]: entry["column_statistics"] for entry in statistics}
@@ -69,7 +73,7 @@ def test_a_missing_line_is_null_in_filters_statistics_and_exports(root):
 
 
 def test_a_model_predicts_lines_that_its_three_wavelengths_do_not_show(root):
-    points = np.random.default_rng(0).uniform([475, 3.05], [550, 3.95], (30, 2))
+    points = np.random.default_rng(0).uniform([475, 3.05, 1], [550, 3.95, 1], (30, 3))
     truth = metafarm.solve(CAVITY, points, workers=1)
     found = metafarm.load_model(root / "model").predict(points).to_pandas()
     np.testing.assert_allclose(found[WAVELENGTH], truth[WAVELENGTH], rtol=1e-4)
@@ -86,7 +90,7 @@ def test_designs_take_the_lines_as_goals_and_as_constraints(root, tmp_path):
     best = metafarm.design_best(
         root / "model", tmp_path / "b", objective=objective, solvers=["yee"]
     )
-    assert best["parameters"] == pytest.approx({"spacer": 520, "index": 3.5}, rel=1e-3)
+    assert best["parameters"] == pytest.approx({"spacer": 520, "index": 3.5, "fixed": 1}, rel=1e-3)
     assert best["figures"]["yee"] == pytest.approx(best["figures"]["surrogate"], rel=1e-4)
     assert best["figures"]["yee"]["condition met"] == 1
 

@@ -5,7 +5,7 @@ line's wavelength, log Q and depth are smooth in the parameters, so radial basis
 them closely. Rows without the line cannot be interpolated; they only mark where it is absent.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import comb
@@ -25,6 +25,7 @@ from metafarm_training.networks.weights import State
 # The kernels that are tried for each column, with the degree of the polynomial that each needs.
 KERNELS = (("linear", 0), ("cubic", 1), ("quintic", 2))
 FOLDS = 10  # parts into which the rows are split to measure the interpolation's error
+MOST_ROWS = 5000  # a model keeps a random choice of this many rows, to bound its size and time
 ALL_ROWS = 1000  # with more rows than this, each prediction uses only the nearest ones
 NEAREST_ROWS = 100
 ERROR_ROWS = 8  # a point's uncertainty follows the errors of this many rows around it
@@ -36,6 +37,7 @@ def learn_resonances(examples: Examples) -> State:
     if not names:
         return {}
     rows = examples.with_twins()
+    rows = rows.take(np.argsort(rows.structure_keys, kind="stable")[:MOST_ROWS])
     values, unit = _read(rows), study.space.to_unit(rows.points)
     # Symmetric copies share a fold, or each would give away the other's value.
     folds = np.unique(rows.structure_keys, return_inverse=True)[1] % FOLDS
@@ -113,14 +115,17 @@ class _Interpolant:
         return self._errors[self._tree.query(unit, list(ranks))[1]].mean(axis=1)
 
 
-def _fit(unit: Real, values: Real, kernel: int) -> RBFInterpolator:
+def _fit(unit: Real, values: Real, kernel: int) -> Callable[[Real], Real]:
     """Interpolate with one of `KERNELS`. Too few rows for its polynomial raise `LinAlgError`."""
     name, degree = KERNELS[kernel]
-    terms = comb(unit.shape[1] + degree, degree)
+    # A parameter that never changes would leave the polynomial undetermined.
+    varied = np.ptp(unit, axis=0) > 0 if len(unit) > 1 else np.ones(unit.shape[1], bool)
+    terms = comb(int(varied.sum()) + degree, degree)
     if len(unit) < terms:
         raise np.linalg.LinAlgError
     neighbours = max(NEAREST_ROWS, 2 * terms) if len(unit) > ALL_ROWS else None
-    return RBFInterpolator(unit, values, neighbours, kernel=name, degree=degree)
+    fitted = RBFInterpolator(unit[:, varied], values, neighbours, kernel=name, degree=degree)
+    return lambda points: fitted(points[:, varied])
 
 
 def _held_out_errors(unit: Real, values: Real, folds: Real, kernel: int) -> Real:

@@ -19,6 +19,7 @@ from metafarm.scene import Scene
 from metafarm.scene.light import Polarization
 
 SPACING, NOISE = 5e-4, 1e-4  # as `search` explains them
+TABLE_NOISE = 2e-5  # An interpolated table of a material can make any spectrum this rough.
 FEWEST_SAMPLES = 60  # in the first round
 HIGHEST_Q = 1e7  # a sharper line may be an artefact of rounding, and is not reported
 TYPICAL_RUNS, MOST_RUNS = 3, 7
@@ -151,6 +152,8 @@ def _fit_smooth_part(omega: Real, values: Complex, noise: float) -> _Fit:
     terms = min(MOST_TERMS, len(omega) // 3)
     with warnings.catch_warnings(action="ignore"):  # A fit that falls short is dealt with below.
         fit = AAA((omega - middle) / reach, values, rtol=noise, max_terms=terms)
+        if noise < fit.errors.min() / abs(values).max() < TABLE_NOISE:
+            fit = AAA((omega - middle) / reach, values, rtol=TABLE_NOISE, max_terms=terms)
     if len(fit.errors) < terms:
         poles = fit.poles()
         # Far from the samples, a fit's poles only imitate the background.
