@@ -139,8 +139,9 @@ def _compile(vocabulary: Vocabulary, text: str, node: Any) -> Any:
 
 def _combine(vocabulary: Vocabulary, rule: str, parts: list[Any], written: str) -> Term:
     """Make the term for one rule of the grammar from its compiled parts."""
-    negated = None
-    match rule, *parts:
+    negated: Any = None
+    node: list[Any] = [rule, *parts]
+    match node:
         case "literal", token:
             term = _literal(token)
         case "name", token:

@@ -67,7 +67,7 @@ class ResonanceModel:
         """
         if not self.study.resonance_columns:
             return {}
-        unit, columns = self.study.space.to_unit(points), {}
+        unit, columns = self.study.space.to_unit(points), dict[str, Real]()
         nearest = self._stored("values")[self._tree.query(unit)[1]]
         for at, name in enumerate(self.study.resonance_columns):
             mean, reach = np.full((2, len(points)), np.nan)

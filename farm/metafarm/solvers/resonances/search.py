@@ -70,7 +70,7 @@ def search(
         spacing: The distance between the first round's samples, as a share of their frequency.
         noise: How far the answers may stray from a smooth function of the frequency.
     """
-    own, earlier = scene.light.omega, None
+    own, earlier = scene.light.omega, dict[Polarization, Complex]()
     count = max(FEWEST_SAMPLES, int(np.log(own.max() / own.min()) / spacing))
     omega = _merged(own, np.geomspace(own.min(), own.max(), count))
     for run in range(1, MOST_RUNS + 1):
@@ -78,7 +78,7 @@ def search(
         response = solve(omega)
         fits = {p: _fit(scene, omega, s, noise) for p, s in response.scattering.items()}
         found = {p: _candidates(scene, fit) for p, fit in fits.items()}
-        sure = {p: _confirmed(poles, omega, earlier and earlier[p]) for p, poles in found.items()}
+        sure = {p: _confirmed(poles, omega, earlier.get(p)) for p, poles in found.items()}
         doubtful = np.concatenate([poles[~sure[p]] for p, poles in found.items()])
         # A fit to a line's tails may misplace it by many widths, so look further out as well.
         half_widths = np.maximum(abs(doubtful.imag), doubtful.real / (2 * HIGHEST_Q))
