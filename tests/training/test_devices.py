@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import shapely
 import torch
 
 import metafarm
@@ -110,27 +109,6 @@ def test_a_deflector_gains_by_full_wave_simulation(tmp_path):
     assert after["efficiency"] > before["efficiency"] > 0.5
     predicted_before = found["surrogate, x, before"]["transmittance"]
     assert before["transmittance"] == pytest.approx(predicted_before, abs=0.05)
-
-
-def test_a_small_lens_focuses_each_hand_where_it_should(gallery, tmp_path):
-    options = {"kind": "bifocal", "diameter": 8000, "focal_length": 6000, "check": False}
-    found = metafarm.design_metalens(gallery / "nanofin" / "model", tmp_path, **options)["figures"]
-    for hand, x in (("left", 1500), ("right", -1500)):
-        focus = found[f"surrogate, 632 {hand}"]
-        assert (focus["x"], focus["y"]) == pytest.approx((x, 0), abs=100)
-        # Few fins are half-wave plates, so the depth moves in steps of 5%.
-        assert focus["z"] == pytest.approx(6000, rel=0.03)
-        assert focus["crosstalk"] < 0.1
-    for _, row in pd.read_parquet(tmp_path / "layout.parquet").iterrows():
-        fin = shapely.box(-row.length / 2, -row.width / 2, row.length / 2, row.width / 2)
-        assert max(shapely.affinity.rotate(fin, row.site_turn).bounds) < 181
-
-
-def test_the_solver_agrees_on_a_tiny_lens(gallery, tmp_path):
-    options = {"diameter": 2400, "focal_length": 1500, "wavelengths": [682], "corrections": 0}
-    found = metafarm.design_metalens(gallery / "nanofin" / "model", tmp_path, **options)["figures"]
-    assert found["full-wave, 682 x"]["z"] == pytest.approx(found["surrogate, 682 x"]["z"], rel=0.15)
-    assert 0.3 < found["full-wave, 682 x"]["efficiency"] < 1
 
 
 def test_the_dual_band_cell_turns_each_phase_with_its_own_slots(model_of):

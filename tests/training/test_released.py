@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 
 import metafarm
-import metafarm_training
 from metafarm.cli import app
 from metafarm.common.errors import DatasetError, MetafarmError
 from metafarm.common.storage import Folder
@@ -21,6 +20,7 @@ from metafarm.dataset.schema import Header
 from metafarm.formats.campaign import Record
 from metafarm.solvers.fdtd.yee import YeeSolver
 from metafarm.study.study import Mask
+from metafarm_training.papers.devices import MACROCELL_MODELS
 
 pytestmark = pytest.mark.usefixtures("no_ray")
 RELEASED = Path(__file__).parents[1] / "released" / "4ec2253"
@@ -163,9 +163,9 @@ def test_an_old_lens_is_replaced_only_by_a_finished_one(old):
 def test_the_installed_models_are_the_gallery_s_and_serve_in_any_folder(
     gallery, tmp_path, monkeypatch
 ):
-    for copy in (Path(metafarm_training.__file__).parent / "design" / "arrays" / "built_in").glob(
-        "*/*"
-    ):
+    copies = list(MACROCELL_MODELS.glob("*/*"))
+    assert len(copies) == 4
+    for copy in copies:
         original = gallery / f"macrocell-{copy.parent.name}" / "model" / copy.name
         assert copy.read_bytes() == original.read_bytes()
     monkeypatch.chdir(tmp_path)

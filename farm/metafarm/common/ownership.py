@@ -123,6 +123,7 @@ _CONTENT: dict[str, Callable[[bytes, Read], bool]] = {
     "fields-[eh].png": _is_unsigned_picture,  # these have no record beside them
     "layout.parquet": _is_table,
     "layout.gds": lambda data, _: b"\x02\x06metafarm" in data[:64],  # the library's name
+    "layout.oas": lambda data, _: b"\x08metafarm" in data[:64],  # a property of the file
     "recipe.yaml": lambda _, read: _beside(read, "trials.json"),
     "report.html": lambda data, _: b": campaign report</title>" in data[:2048],
     "study.schema.json": lambda data, _: b'"LayerSpec"' in data,

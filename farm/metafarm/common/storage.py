@@ -23,6 +23,7 @@ from metafarm.common import ownership
 from metafarm.common.errors import DatasetError, ForeignFile
 
 S3 = "s3://"
+ENDS_BYTES = 8 << 20  # enough for the footer of a Parquet file with billions of rows
 # Attempts at one request to S3. A wrong address or key is reported within seconds. Once the server
 # has answered, a failure is more likely to pass, and the pauses add up to about a minute.
 FIRST_ATTEMPTS, LATER_ATTEMPTS = 3, 9
@@ -136,9 +137,18 @@ class Folder:
     def read_if_present(self, name: str) -> bytes:
         return self.read(name) if self.has(name) else b""
 
+    def _evidence(self, name: str) -> bytes:
+        """Read what shows whose a file is. Of a huge layout, that is only its two ends."""
+        if not (name.startswith("layout.") and self.has(name)):
+            return self.read_if_present(name)
+        with self.open(name) as file, self._explained("read", name):
+            head = file.read(ENDS_BYTES)
+            file.seek(max(len(head), file.size() - ENDS_BYTES))
+            return head + file.read()
+
     def owns(self, name: str) -> bool:
         """Say whether this file exists and metafarm wrote it."""
-        return self.has(name) and ownership.is_own(name, self.read_if_present)
+        return self.has(name) and ownership.is_own(name, self._evidence)
 
     def own_names(self, *patterns: str) -> list[str]:
         """List the files that metafarm wrote and that match a pattern, such as `*.png`."""
@@ -147,7 +157,7 @@ class Folder:
     def require_own(self, *names: str) -> None:
         """Raise an error if one of these files exists and metafarm did not write it."""
         for name in names:
-            if self.has(name) and not ownership.is_own(name, self.read_if_present):
+            if self.has(name) and not ownership.is_own(name, self._evidence):
                 raise ForeignFile(
                     f"{self / name} would be replaced, but metafarm does not recognise it as a "
                     "file of its own. Move or delete it, or choose another folder."
@@ -177,7 +187,7 @@ class Folder:
         Ctrl-C cannot stop this half way. On disk, no file is replaced until all are written out.
         """
         self.require_own(*files, *obsolete)
-        with _uninterrupted():
+        with uninterrupted():
             with ExitStack() as stack:  # it renames the files in reverse order as it closes
                 for name, data in reversed(list(files.items())):
                     file = stack.enter_context(self.create(name))
@@ -209,7 +219,7 @@ class Folder:
                 yield (buffer := io.BytesIO())
                 # Closing the stream commits whatever it holds, so it must never be left early.
                 with (
-                    _uninterrupted(),
+                    uninterrupted(),
                     self.filesystem.open_output_stream(self.path(name), None) as stream,
                 ):
                     stream.write(buffer.getbuffer())
@@ -264,7 +274,7 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def uninterrupted() -> Iterator[None]:
     """Put off Ctrl-C and a request to terminate until the block has ended."""
     received: list[int] = []
     # Python runs its signal handlers in the main thread only.

@@ -1,1 +1,5 @@
-"""Arrays of many cells: what is wanted of them, their layout, and their check by simulation."""
+"""Arrays of many cells, such as lenses and holograms.
+
+A device is four separate things: the fields that are wanted (`wanted`, `profiles`), a library of
+cells (`library`), a way to match the two (`matching`), and a check by simulation (`full_wave`).
+"""

@@ -1,38 +1,55 @@
-"""An array of a study's cells, as a scene for the solvers and as a file for fabrication."""
+"""An array of one study's cells, and the scene in which a solver simulates all of it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-import gdstk
 import numpy as np
-import pyarrow as pa
 import shapely
 from shapely.affinity import rotate
 
 from metafarm.common.arrays import Flags, Integers, Real
-from metafarm.common.scratch import scratch_folder
-from metafarm.common.storage import Content
-from metafarm.common.units import NANOMETRES
-from metafarm.dataset.schema import encode, parameter_columns
-from metafarm.scene import Layer, Macrocell, Scene, paint
+from metafarm.common.errors import InputError
+from metafarm.devices.lattice import Lattice
+from metafarm.scene import Macrocell, Scene, paint
 from metafarm.scene.regions import Region, moved
 from metafarm.study import Study
-from metafarm.study.sampling import sample
 
-MOST_VERTICES = 8000  # of a GDS polygon
-Shapes = list[tuple[Region, ...]]  # of one cell, by layer
+
+@dataclass(frozen=True)
+class Placed:
+    """Some sites of an array, and the cell that stands on each.
+
+    Attributes:
+        places: Each site's centre, as [(x, y), site].
+        cells: Each site's row in a table of the distinct cells' parameters.
+        turns: The degrees by which each site's shapes are turned, counter-clockwise.
+    """
+
+    places: Real
+    cells: Integers
+    turns: Real
+
+    def groups(self) -> Iterator[tuple[int, float, Real]]:
+        """Yield each distinct cell and turn, with the places of its copies in their given order."""
+        order = np.lexsort((self.turns, self.cells))
+        cells, turns, places = self.cells[order], self.turns[order], self.places[:, order]
+        starts = np.flatnonzero(np.diff(cells, prepend=-1) | (np.diff(turns, prepend=0) != 0))
+        for start, stop in zip(starts, [*starts[1:], len(order)], strict=False):
+            yield int(cells[start]), float(turns[start]), places[:, start:stop]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A grid of sites, centred on the origin, and each site's parameters.
+    """A grid of sites on a study's lattice, centred on the origin, and each site's parameters.
 
     Attributes:
-        study: Of one cell.
-        sites: [y, x, parameter], with both axes ascending.
-        turns: Degrees by which each site's shapes are turned, counter-clockwise.
-        present: Where there is a cell at all.
+        study: The study of one cell.
+        sites: The parameters as [y, x, parameter], with both axes ascending.
+        turns: The degrees by which each site's shapes are turned, counter-clockwise. The axes of
+            an anisotropic material do not turn with them.
+        present: Which sites have a cell at all.
     """
 
     study: Study
@@ -40,52 +57,61 @@ class Layout:
     turns: Real | float = 0.0
     present: Flags | bool = True
 
+    @cached_property
+    def lattice(self) -> Lattice:
+        return Lattice.of(self.study)
+
     @property
     def pitch(self) -> Real:
-        return pitch_of(self.study)
+        return self.lattice.pitch
 
     @property
     def centers(self) -> Real:
-        """[y, x, (x, y)]"""
-        return site_centers(self.sites.shape[1], self.sites.shape[0], self.pitch)
+        """Each site's centre, as [y, x, (x, y)]."""
+        ny, nx = self.sites.shape[:2]
+        return np.moveaxis(self.lattice.places((ny, nx), *np.indices((ny, nx))), 0, -1)
 
-    def _flat(self) -> tuple[Real, Real, Real]:
+    def placed(self) -> tuple[Real, Placed]:
+        """Return the distinct cells' parameters as [cell, parameter], and where each stands."""
         present, turns = (
             np.broadcast_to(a, self.sites.shape[:2]) for a in (self.present, self.turns)
         )
-        return self.sites[present], turns[present], self.centers[present]
-
-    def _kinds(self) -> Iterator[tuple[Shapes, Real, Real]]:
-        """Each distinct cell's shapes, with the turns and the centres of its copies."""
-        points, turns, centers = self._flat()
-        order: Integers = np.lexsort(points.T)
-        starts = np.flatnonzero(np.diff(points[order], axis=0).any(axis=1)) + 1
-        for rows in np.split(order, starts):
-            yield self.study.whole_shapes(points[rows[0]]), turns[rows], centers[rows]
+        points, cells = np.unique(self.sites[present], axis=0, return_inverse=True)
+        return points, Placed(self.centers[present].T, cells.ravel(), turns[present].astype(float))
 
     def scene(
         self, wavelengths: tuple[float, ...], padding: int, split: int, readout: float
     ) -> Scene:
-        """With `padding` empty sites all round. The field is read at `split`² places in a site."""
-        cell = self.study.scene(self._flat()[0][0])
+        """Return the whole array as one periodic scene.
+
+        Args:
+            wavelengths: Vacuum wavelengths, in the study's unit.
+            padding: The number of empty sites to add on every side.
+            split: The field is recorded at `split` by `split` places in each site.
+            readout: The distance from the exit face at which it is recorded.
+        """
         nx, ny = (n + 2 * padding for n in self.sites.shape[1::-1])
-        period = (nx * cell.period[0], ny * cell.period[1])
+        if self.lattice.hexagonal and ny % 2 and not padding:
+            raise InputError(f"A hexagonal array repeats after an even number of rows, not {ny}.")
+        points, placed = self.placed()
+        cell, period = self.study.scene(points[0]), (nx * self.pitch[0], ny * self.pitch[1])
+        drawn = [self.study.whole_shapes(point) for point in points]
         outlines = defaultdict(list)
-        for shapes, turns, centers in self._kinds():
-            for key, region in _regions(shapes):
-                for turn, center in zip(turns, centers, strict=True):
-                    placed = moved(rotate(region.outline, turn, (0, 0)), np.eye(2), center)
-                    outlines[key, region.medium].append(placed)
+        for at, turn, places in placed.groups():
+            for key, region in numbered_regions(drawn[at]):
+                outline = rotate(region.outline, turn, (0, 0))
+                outlines[key, region.medium] += [moved(outline, np.eye(2), xy) for xy in places.T]
         coats = defaultdict(list)
         for (key, medium), parts in sorted(outlines.items(), key=lambda item: item[0][0]):
             coats[key[0]].append((shapely.union_all(parts), medium))
         layers = tuple(
-            Layer(layer.thickness, layer.fill, paint(coats[at], layer.fill, period))
+            replace(layer, regions=paint(coats[at], layer.fill, period))
             for at, layer in enumerate(cell.layers)
         )
         return replace(
             cell,
             period=period,
+            hexagonal=False,
             layers=layers,
             light=replace(cell.light, wavelengths=wavelengths, orders=(), resonances=None),
             macrocell=Macrocell((split * nx, split * ny), readout),
@@ -93,66 +119,12 @@ class Layout:
             shared_envelope=replace(cell.envelope, period=period, uniform=(False, False)),
         )
 
-    def files(self) -> dict[str, Content]:
-        """`layout.gds` has the shapes, and `layout.parquet` each site's place and parameters."""
-        points, turns, centers = self._flat()
-        places = {"site_x": centers[:, 0], "site_y": centers[:, 1], "site_turn": turns}
-        table = pa.table(places | parameter_columns(self.study.space, points))
-        with scratch_folder() as scratch:
-            self._library().write_gds(path := scratch / "layout.gds", MOST_VERTICES)
-            return {"layout.parquet": encode(table), path.name: path.read_bytes()}
 
-    def _library(self) -> gdstk.Library:
-        """In micrometres. A shape is stored once, however it is moved or turned."""
-        scale = NANOMETRES[self.study.spec.unit] / 1000
-        library = gdstk.Library("metafarm", unit=1e-6, precision=1e-10 if scale <= 1 else 1e-8)
-        top = library.new_cell("TOP")
-        shapes: dict[object, gdstk.Cell] = {}
-        for drawn, turns, centers in self._kinds():
-            for key, region in _regions(drawn):
-                middle = np.reshape(region.outline.bounds, (2, 2)).mean(axis=0)
-                outline = moved(region.outline, scale * np.eye(2), -scale * middle)
-                name = (*key, (shapely.get_coordinates(outline).round(7) + 0.0).tobytes())
-                if name not in shapes:
-                    shapes[name] = library.new_cell(f"SHAPE{len(shapes)}")
-                    shapes[name].add(*_polygons(outline, key[0] + 1, key[1]))
-                for turn in np.unique(turns):
-                    shift = np.exp(1j * np.radians(turn)) * complex(*middle)
-                    places = scale * (centers[turns == turn] + [shift.real, shift.imag])
-                    reference = gdstk.Reference(shapes[name], places[0], np.radians(turn))
-                    if len(places) > 1:
-                        reference.repetition = gdstk.Repetition(
-                            offsets=(places[1:] - places[0]).tolist()
-                        )
-                    top.add(reference)
-        return library
-
-
-def pitch_of(study: Study) -> Real:
-    """The period of a study whose cells can stand side by side."""
-    scenes = [study.scene(point) for point in sample(study.space, 4)]
-    sizes = [[*scene.period, *(layer.thickness for layer in scene.layers)] for scene in scenes]
-    if np.ptp(sizes, axis=0).any() or study.light.angle:
-        raise study.refusal("an array needs normal light, one period and one set of thicknesses")
-    return np.array(scenes[0].period)
-
-
-def site_centers(nx: int, ny: int, pitch: Real) -> Real:
-    axes = ((np.arange(n) - (n - 1) / 2) * step for n, step in zip((nx, ny), pitch, strict=True))
-    return np.stack(np.meshgrid(*axes), axis=-1)
-
-
-def _regions(shapes: Shapes) -> Iterator[tuple[tuple[int, int], Region]]:
-    for at, regions in enumerate(shapes):
+def numbered_regions(
+    layers: list[tuple[Region, ...]],
+) -> Iterator[tuple[tuple[int, int], Region]]:
+    """Yield a cell's regions that are not empty, each with its layer's number and its own."""
+    for at, regions in enumerate(layers):
         for number, region in enumerate(regions):
             if not region.outline.is_empty:
                 yield (at, number), region
-
-
-def _polygons(outline: shapely.Geometry, layer: int, datatype: int) -> list[gdstk.Polygon]:
-    """GDS has no holes, so a ring is cut open."""
-    found = []
-    for part in shapely.get_parts(outline):
-        outer, *holes = (gdstk.Polygon(ring.coords) for ring in shapely.get_rings(part))
-        found += gdstk.boolean([outer], holes, "not", 1e-5, layer, datatype)
-    return found

@@ -1,1 +1,1 @@
-"""Light beyond a metasurface: propagation, far fields and target pictures."""
+"""The light beyond a metasurface: its propagation, its focus, its far field and its images."""

@@ -1,4 +1,4 @@
-"""Target pictures, and how close a hologram comes to one."""
+"""Reads the picture that a hologram should show, and measures how close it comes to it."""
 
 from os import PathLike
 from pathlib import Path
@@ -16,7 +16,12 @@ MAX_PIXELS, LETTERS = 1 << 25, "text:"
 
 
 def read_target(source: str | PathLike[str], size: int) -> Real:
-    """Brightness as [y, x], y ascending, fitted into a square. `text:AB` draws those letters."""
+    """Return a picture's brightness from 0 to 1, as [y, x] with y ascending.
+
+    Args:
+        source: An image file, or `text:AB` for those letters.
+        size: The number of pixels on each side of the square that the picture is fitted into.
+    """
     if str(source).startswith(LETTERS):
         picture = _lettered(str(source).removeprefix(LETTERS))
     else:
@@ -39,7 +44,7 @@ def _lettered(text: str) -> Image.Image:
 
 
 def likeness(image: Real, reference: Real) -> dict[str, float]:
-    """PSNR in dB, SSIM and correlation, once the image is scaled to the reference's brightness."""
+    """Return the PSNR in dB, the SSIM and the correlation, at equal total brightness."""
     reference = reference / reference.max()
     image = image * (reference.sum() / image.sum())
     window = min(7, (min(image.shape) - 1) | 1)

@@ -38,7 +38,7 @@ def meets(
     for constraint in constraints:
         try:
             with np.errstate(all="ignore"):
-                values = _evaluate(parse(constraint), columns) + np.zeros((len(points), 1))
+                values = evaluate_on_arrays(parse(constraint), columns) + np.zeros((len(points), 1))
         except ValueError, OverflowError:
             values = np.full((len(points), 1), np.nan)
         unsure |= met & np.isnan(values).any(axis=1)
@@ -46,11 +46,11 @@ def meets(
     return met, unsure
 
 
-def _evaluate(node: ast.expr, columns: Mapping[str, Any]) -> Any:
+def evaluate_on_arrays(node: ast.expr, columns: Mapping[str, Any]) -> Any:
     """An expression's value as [point, site], with NaN wherever NumPy cannot give it."""
 
     def value(child: ast.expr) -> Any:
-        return _evaluate(child, columns)
+        return evaluate_on_arrays(child, columns)
 
     match node:
         case ast.Constant(int() | float() as number):

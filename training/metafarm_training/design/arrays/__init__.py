@@ -1,1 +1,1 @@
-"""Arrays of many cells: lenses and holograms."""
+"""The commands that design lenses and holograms, and those of their steps that need torch."""

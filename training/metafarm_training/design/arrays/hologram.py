@@ -11,11 +11,14 @@ from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Location
 from metafarm.optics.far_field import FarField
 from metafarm.optics.images import read_target
+from metafarm.optics.phase_retrieval import far_field_levels
 from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
-from metafarm_training.design.arrays.correction import BUILT_IN, LEVELS, Designer, Options
+from metafarm_training.design.arrays.hologram_steps import PillarArray
+from metafarm_training.design.arrays.pillar_models import BUILT_IN, PillarModels
+from metafarm_training.papers.devices import HOLOGRAM_LEVELS
 
-MOST_SITES, LONGEST_PERIOD = 2000, 32  # on a side
+MOST_SITES, LONGEST_PERIOD = 2000, 32  # pillars on a side, of a hologram and of a deflector
 
 
 @progress_bar("finding the hologram's phases")
@@ -70,10 +73,10 @@ def design_hologram(
         zero order's share, before and after the optimisation.
     """
     if not 8 <= size <= MOST_SITES or not 0 < field_of_view <= 90:
-        raise InputError(f"size runs from 8 to {MOST_SITES:,}, and field_of_view up to 90°.")
-    options = Options(
-        diameters=diameters,
-        positions=positions,
+        raise InputError(f"--size runs from 8 to {MOST_SITES:,}, and --field-of-view up to 90°.")
+    array = PillarArray(
+        models=PillarModels(diameters, positions),
+        size=size,
         iterations=iterations,
         position_step=position_step,
         gap=gap,
@@ -84,8 +87,7 @@ def design_hologram(
         seed=seed,
         watch=watch,
     )
-    designer = Designer(options, size)
-    waves = designer.waves
+    waves = array.waves
     pixels = int(
         2 * np.sin(np.radians(field_of_view / 2)) * size * waves.step.min() / waves.wavelength
     )
@@ -99,7 +101,7 @@ def design_hologram(
         raise InputError(
             f"At {pixels} pixels, all of {image} falls on the zero order. Raise --size."
         )
-    return designer.run(out, "hologram", goal, goal.levels(LEVELS, designer.options.seed))
+    return array.design(out, "hologram", goal, far_field_levels(goal.wanted, HOLOGRAM_LEVELS, seed))
 
 
 def design_deflector(
@@ -151,9 +153,9 @@ def design_deflector(
         raise InputError(
             f"A deflector's period runs from 2 to {LONGEST_PERIOD} sites, not {sites}."
         )
-    options = Options(
-        diameters=diameters,
-        positions=positions,
+    array = PillarArray(
+        models=PillarModels(diameters, positions),
+        size=sites,
         iterations=iterations,
         position_step=position_step,
         gap=gap,
@@ -164,11 +166,12 @@ def design_deflector(
         seed=seed,
         watch=watch,
     )
-    designer, wanted = Designer(options, sites), np.zeros((sites, sites))
-    wanted[0, 1] = 1
-    if not designer.waves.cosine[0, 1]:
+    if not array.waves.cosine[0, 1]:
         raise InputError(
-            f"A period of {sites} sites is below the wavelength, and deflects nothing."
+            f"A period of {sites} sites is shorter than the wavelength, so it deflects nothing."
         )
-    ramp = np.tile((np.arange(sites) * LEVELS / sites).round() % LEVELS, (sites, 1))
-    return designer.run(out, "deflector", FarField(designer.waves, wanted, wanted > 0), ramp)
+    wanted = np.zeros((sites, sites))
+    wanted[0, 1] = 1
+    ramp = np.rint(np.arange(sites) * HOLOGRAM_LEVELS / sites).astype(int) % HOLOGRAM_LEVELS
+    goal = FarField(array.waves, wanted, wanted > 0)
+    return array.design(out, "deflector", goal, np.tile(ramp, (sites, 1)))
