@@ -11,6 +11,8 @@ from helpers import patterned, rectangle, scene_of
 from metafarm import circular, load_study
 from metafarm.response import grazing
 from metafarm.run.conformance import CASES, SCALE, cell_study
+from metafarm.solvers import layered
+from metafarm.solvers.settings import Settings
 
 BOTH = pytest.mark.parametrize("name", ["yee", "meep"])
 METAGRATING = Path(__file__).parents[3] / "shared" / "reference" / "metagrating_device1.csv"
@@ -63,9 +65,15 @@ def test_pillars_match_rcwa_by_default(solver_for, family):
         assert (rcwa_errors(solver_for(), scene, t).max(axis=1) <= 0.015 + uncertainty).all()
 
 
-@pytest.mark.parametrize(("name", "count"), [("yee", 4), ("meep", 1)])
-def test_error_falls_as_accuracy_rises(solver_for, name, count):
-    cases = list(rcwa("pillars"))[:count]
+def ridges():
+    """A grating and its modal answer. MEEP shares yee's grid, and takes long on pillars."""
+    scene = scene_of(patterned(rectangle([160, 400]), thickness=400, wavelengths=[1350, 1600]))
+    return [(scene, layered.solve(scene, Settings(accuracy="fine")).jones(), 0)]
+
+
+@pytest.mark.parametrize("name", ["yee", "meep"])
+def test_error_falls_as_accuracy_rises(solver_for, name):
+    cases = list(rcwa("pillars")) if name == "yee" else ridges()
     draft, standard, fine = (
         np.mean([rcwa_errors(solver_for(name, accuracy=level), s, t) for s, t, _ in cases])
         for level in ("draft", "standard", "fine")

@@ -70,12 +70,13 @@ def test_two_patterned_layers_are_reciprocal(solver_for, name):
 def test_a_band_at_an_angle_matches_one_run_for_each_wavelength(solver_for):
     band = np.linspace(700, 1100, 41)
     grating = rectangle([200, 400])
-    solver = solver_for()
-    whole = solver.solve(scene_of(patterned(grating, wavelengths=band.tolist(), angle=35)))
+    # With air on both sides, each run designs one absorbing boundary and not two.
+    scene = scene_of(patterned(grating, wavelengths=band.tolist(), angle=35, below="air"))
+    whole = solver_for().solve(scene)
     assert whole.converged
     # The shortest wavelength comes along, so that both have the same grid.
     picked = [0, 7, 16, 25, 40]
-    exact = solver.solve(scene_of(patterned(grating, wavelengths=band[picked].tolist(), angle=35)))
+    exact = solver_for().solve(scene.at_wavelengths(picked))
     np.testing.assert_allclose(whole.jones()[picked], exact.jones(), atol=0.01)
 
 

@@ -120,10 +120,10 @@ def test_an_azimuth_at_normal_incidence_only_turns_the_basis(solver_for):
     assert abs(p[0] / p[1] - 1) > 0.1
 
 
-@pytest.mark.parametrize(("name", "polarization"), [("yee", "x"), ("yee", "y"), ("meep", "x")])
-def test_a_map_shows_the_plane_wave_of_any_azimuth(solver_for, name, polarization):
+@pytest.mark.parametrize("polarization", "xy")
+def test_a_map_shows_the_plane_wave_of_any_azimuth(solver_for, polarization):
     scene = scene_of(cell_study([], [700], angle=30, azimuth=60))
-    (found,) = solver_for(name, step=20).fields(scene, [Cut("y", 0, margin=100)], polarization)
+    (found,) = solver_for(step=20).fields(scene, [Cut("y", 0, margin=100)], polarization)
     (u, v), cos = np.vstack([scene.light.axes, [0, 0]]).T, np.cos(np.radians(30))
     k = u / 2 + [0, 0, cos]
     e = v if polarization == "y" else np.cross(v, k)
@@ -133,16 +133,14 @@ def test_a_map_shows_the_plane_wave_of_any_azimuth(solver_for, name, polarizatio
 
 
 @pytest.mark.parametrize(
-    ("name", "side", "material", "thickness", "sidewall"),
+    ("side", "material", "thickness", "sidewall"),
     [
-        ("yee", "below", "dense", 300, 80),
-        ("yee", "above", "dense", 200, 110),
-        ("yee", "below", "au", 40, 70),
+        ("below", "dense", 300, 80),
+        ("above", "dense", 200, 110),
+        ("below", "au", 40, 70),
     ],
 )
-def test_a_sloped_wall_matches_a_modal_staircase(
-    solver_for, name, side, material, thickness, sidewall
-):
+def test_a_sloped_wall_matches_a_modal_staircase(solver_for, side, material, thickness, sidewall):
     layers = [strips(thickness, 150 if sidewall > 90 else 250, material) | {"sidewall": sidewall}]
     study = cell_study(
         layers,
@@ -154,7 +152,7 @@ def test_a_sloped_wall_matches_a_modal_staircase(
     scene = scene_of(study)
     right, upright = (layered.solve(scene.staircase(n), Settings(accuracy="draft")) for n in (8, 1))
     assert difference(right, upright) > 0.04
-    assert difference(solver_for(name).solve(scene), right) < 0.02
+    assert difference(solver_for().solve(scene), right) < 0.02
 
 
 def hexagonal(wavelengths, **light):

@@ -39,7 +39,7 @@ def has_sharp_pole(medium: Medium, omega: Real) -> bool:
 def _least_damping(frequency: float | Real, low: float) -> Real:
     """The least damping allowed for a pole at `frequency`, near a band from `low` to 1."""
     distance = np.maximum(frequency - 1, 1 - frequency / low)
-    return LEAST_DAMPING * frequency * np.clip(1 - distance / NEAR, 0, 1)
+    return LEAST_DAMPING * frequency * np.minimum(np.maximum(1 - distance / NEAR, 0), 1)
 
 
 @dataclass(frozen=True)
@@ -127,22 +127,27 @@ class _Problem:
     def __init__(self, omega: Real, eps: Complex, weight: Real, broad: bool) -> None:
         self.omega, self.eps, self.weight, self.broad = omega, eps, weight, broad
         self.lossless = not eps.imag.any()
+        self._target = np.concatenate([eps.real - 1, eps.imag]) * weight
 
     def damped(self, positions: Real) -> Real:
         """Rows of (frequency, damping), with the least damping added if poles must be broad."""
-        added = self.broad * _least_damping(positions[:, 0], self.omega[0])
-        return positions + np.outer(added, [0, 1])
+        if not self.broad:
+            return positions
+        damped = positions.copy()
+        damped[:, 1] += _least_damping(positions[:, 0], self.omega[0])
+        return damped
 
     def basis(self, positions: Real) -> Complex:
         return lorentzian(self.omega[:, None], *self.damped(positions).T)
 
     def solve(self, basis: Complex) -> tuple[Real, Real]:
         """Return ε∞ − 1 and the strengths, and the weighted residual."""
-        columns = np.column_stack([np.ones(len(basis)), basis])
-        matrix = np.vstack([columns.real, columns.imag]) * self.weight[:, None]
-        target = np.concatenate([self.eps.real - 1, self.eps.imag]) * self.weight
-        values, _ = nnls(matrix, target, maxiter=1000)
-        return values, matrix @ values - target
+        count = len(basis)  # a search calls this thousands of times, so nothing is stacked here
+        matrix = np.zeros((2 * count, 1 + basis.shape[1]))
+        matrix[:count, 0], matrix[:count, 1:], matrix[count:, 1:] = 1, basis.real, basis.imag
+        matrix *= self.weight[:, None]
+        values, _ = nnls(matrix, self._target, maxiter=1000)
+        return values, matrix @ values - self._target
 
     def add_pole(self, positions: Real) -> Real:
         """Try a new pole in many places, then let all of them move from the best three."""
