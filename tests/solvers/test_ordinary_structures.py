@@ -218,6 +218,7 @@ def test_an_audit_finds_a_poor_fit_that_a_finer_grid_repeats(tmp_path, monkeypat
         study["solver"] = {"time_stepping": True}
         make_dataset(study, np.empty((1, 0)), tmp_path, "yee", "fine")
     bands._parts.cache_clear()
+    bands._fit.cache_clear()
     assert metafarm.audit(tmp_path).differences()["transmittance_x"].max() > TOLERANCE
 
 
