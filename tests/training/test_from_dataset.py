@@ -26,6 +26,7 @@ def contents(folder):
 def test_the_rows_are_copied_count_towards_the_budget_and_are_learnt_first(earlier, tmp_path):
     out, before = tmp_path / "out", contents(earlier)
     command = ["campaign", saved(film_study(), tmp_path), "--out", out, "--budget", 20]
+    command += ["--goal", "mean(reflectance_x, 1000, 1200)"]
     command += ["--from-dataset", earlier, *(f"--{key}={value}" for key, value in BRIEF.items())]
     assert not app([*map(str, command)], standalone_mode=False)
 

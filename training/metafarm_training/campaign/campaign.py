@@ -7,7 +7,6 @@ from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.points import Points
 from metafarm.formats.campaign import RECORD, REPORT, SUMMARY, Record
-from metafarm.objectives.goals import Measure
 from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import load_study
@@ -34,7 +33,7 @@ def campaign(
     recipe: RecipeSource = DEFAULT_RECIPE,
     effort: float = 1.0,
     drafts: int = 0,
-    goal: Measure | None = None,
+    goal: str | None = None,
     output: str | None = None,
     minimize: bool = False,
     candidates: Points | None = None,
@@ -77,8 +76,9 @@ def campaign(
         effort: A factor on the recipe's training steps and epochs.
         drafts: How many structures to simulate at draft accuracy for each one at `accuracy`. One
             model learns from both.
-        goal: Pick structures where this measure of the `output` spectrum may be best: mean,
-            coverage or bandwidth. Without it, the model is made accurate everywhere.
+        goal: Pick structures where this objective may be highest. It is `mean`, `coverage` or
+            `bandwidth` of the `output` spectrum, or an expression such as
+            `mean(reflectance_x, 635, 685)`. Without it, the model is made accurate everywhere.
         output: The column that `goal` measures, such as `reflectance_x`. By default the study's
             main output.
         minimize: Look for the lowest value of `goal`, instead of the highest.
@@ -143,7 +143,7 @@ def compare_campaigns(
     recipe: RecipeSource = DEFAULT_RECIPE,
     effort: float = 1.0,
     drafts: int = 0,
-    goal: Measure | None = None,
+    goal: str | None = None,
     output: str | None = None,
     minimize: bool = False,
     candidates: Points | None = None,
@@ -183,8 +183,9 @@ def compare_campaigns(
         effort: A factor on the recipe's training steps and epochs.
         drafts: How many structures to simulate at draft accuracy for each one at `accuracy`. One
             model learns from both.
-        goal: Pick structures where this measure of the `output` spectrum may be best: mean,
-            coverage or bandwidth. Without it, the model is made accurate everywhere.
+        goal: Pick structures where this objective may be highest. It is `mean`, `coverage` or
+            `bandwidth` of the `output` spectrum, or an expression such as
+            `mean(reflectance_x, 635, 685)`. Without it, the model is made accurate everywhere.
         output: The column that `goal` measures, such as `reflectance_x`. By default the study's
             main output.
         minimize: Look for the lowest value of `goal`, instead of the highest.

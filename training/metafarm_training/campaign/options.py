@@ -8,7 +8,7 @@ from metafarm.common.ranges import require_in_range
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.points import Points, read_points
 from metafarm.dataset.schema import Header
-from metafarm.objectives.goals import Measure, objective_for
+from metafarm.objectives.goals import objective_for
 from metafarm.run.placement import Automatic
 from metafarm.run.simulate import choose_solver
 from metafarm.solvers import DEFAULT_SOLVER
@@ -37,7 +37,7 @@ class Options:
     recipe: RecipeSource = DEFAULT_RECIPE
     effort: float = 1.0
     drafts: int = 0
-    goal: Measure | None = None
+    goal: str | None = None
     output: str | None = None
     minimize: bool = False
     candidates: Points | None = None
@@ -96,9 +96,9 @@ def make_plan(
     if options.candidates is not None:
         candidates = study.space.rounded(read_points(study, options.candidates)[0])
         study.space.check(candidates, "Correct the candidate, or change the study.")
-    goal = options.goal and objective_for(
-        learnt, options.goal, options.output, minimize=options.minimize
-    )
+    goal = None
+    if options.goal:
+        goal = objective_for(learnt, options.goal, options.output, minimize=options.minimize)
     if options.from_model:
         load_surrogate(options.from_model).require_study(study)
     return Plan(
