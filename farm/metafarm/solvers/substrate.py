@@ -66,7 +66,7 @@ class ThickSubstrate:
 
         The phase is lost, so t and r are real: they are the roots of the zeroth order's powers.
         """
-        outside, inside = (s and solve(s) for s in (self._from_outside, self._from_slab))
+        outside, inside = (solve(s) if s else None for s in (self._from_outside, self._from_slab))
         responses = [response for response in (outside, inside) if response]
         return Response(
             {p: self._total(p, outside, inside) for p in self._scene.light.polarizations},

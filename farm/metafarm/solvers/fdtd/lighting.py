@@ -105,10 +105,10 @@ class Lighting:
 
 def _summed(monitors: list[Monitor], weights: Complex) -> Monitor:
     """Add monitors with [run, wavelength] weights. Orders that one of them lacks count as zero."""
-    shape = np.max([monitor.e.shape for monitor in monitors], axis=0)
+    shape = np.max([monitor.e.shape for monitor in monitors], axis=0).tolist()
     total = np.zeros((2, *shape), complex)
     for monitor, weight in zip(monitors, weights, strict=True):
-        margins = [(0, 0), *((n, n) for n in (shape - monitor.e.shape) // 2)]
+        margins = [(0, 0), *((n, n) for n in np.subtract(shape, monitor.e.shape) // 2)]
         total += np.pad([monitor.e, monitor.h], margins) * weight[:, None, None, None]
     return replace(monitors[0], e=total[0], h=total[1])
 
