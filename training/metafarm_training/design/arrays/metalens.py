@@ -102,7 +102,8 @@ def design_metalens(
             done for up to 32.
         corrections: How many times the lens may be aimed anew and simulated again, when the check
             finds its focus at the wrong depth.
-        solver: The solver for the cells and for the check.
+        solver: The solver for the cells and for the check. A whole lens is too wide for `rcwa`, so
+            that leaves the check to the default solver.
         accuracy: The accuracy of those simulations. The cells of a study are simulated at
             `standard` or better, since the whole lens rests on them.
         address: The address of a Ray cluster to simulate on. By default this machine is used.
@@ -165,7 +166,8 @@ def design_metalens(
         lens, whole = lay_out(rules, aperture, zones, proposed), None
         if check:
             tries = 1 if inverses or profile is not None else 1 + corrections
-            lens, whole = check_whole(device, lens, tries, solver, accuracy, address)
+            checker = DEFAULT_SOLVER if solver == "rcwa" else solver
+            lens, whole = check_whole(device, lens, tries, checker, accuracy, address)
         others = _reported_wavelengths(cells.study, design_band) if sweep is None else list(sweep)
 
         def library_of(used: Integers) -> Library:
