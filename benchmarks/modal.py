@@ -40,8 +40,8 @@ RELEASED = """
 import json, sys, time
 import numpy as np
 from metafarm import load_study
-from metafarm.solvers import SolverSpec
-solver = SolverSpec("yee").build_on_cpu()
+from metafarm.solvers.yee import YeeSolver
+solver = YeeSolver()
 for study in json.load(sys.stdin):
     scene, began = load_study(study).scene(), time.process_time()
     t = solver.solve(scene).jones()

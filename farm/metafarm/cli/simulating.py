@@ -39,7 +39,8 @@ def simulate(call: Call, outputs: str | None = None) -> None:
     if done.unconverged:
         print(
             f"{done.unconverged:,} did not settle and are marked unconverged; training leaves them "
-            "out. To run longer, raise solver.max_periods in the study."
+            "out. With rcwa, use a finer --accuracy or --solver yee. In time stepping, raise "
+            "solver.max_periods in the study."
         )
     if done.done < done.wanted:
         causes = ", ".join(f"{cause}: {count}" for cause, count in done.failures.items())

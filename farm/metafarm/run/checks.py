@@ -31,7 +31,9 @@ from metafarm.study.outputs import POWERS
 from metafarm.study.sampling import find_rows
 
 ENERGY_SLACK = 0.005  # of the incident power; a row that gains or loses more is reported
-UNSETTLED = "Try a finer --accuracy, or raise solver.max_periods in the study."
+UNSETTLED = (
+    "Try a finer --accuracy or another --solver. In time stepping, raise solver.max_periods."
+)
 
 
 @dataclass(frozen=True)

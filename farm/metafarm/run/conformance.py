@@ -13,7 +13,7 @@ from metafarm.solvers import Solver
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study, load_study
 
-# The error falls about as the square of the grid step.
+# Multiplies each case's tolerance, which is given for standard accuracy.
 SCALE: dict[Accuracy, float] = {"draft": 3.0, "standard": 1.0, "fine": 1.0}
 MATERIALS: dict[str, dict[str, Any]] = {
     "glass": {"n": 1.5},
@@ -74,7 +74,7 @@ def transfer_matrix_error(scene: Scene, response: Response) -> float:
 
 
 def _strip_grating_error(scene: Scene, response: Response) -> float:
-    """Weinstein's exact solution for perfectly conducting strips that fill half the period."""
+    """The difference from Weinstein's exact t, for conducting strips that fill half the period."""
     x, n = scene.period[0] / 2 / np.array(scene.light.wavelengths)[:, None], np.arange(1, 100_000)
     angle = (np.arcsin(x / (n - 0.5)) - np.arcsin(x / n)).sum(axis=1)
     across, along = np.cos(angle) * np.exp(1j * angle), -1j * np.sin(angle) * np.exp(1j * angle)
@@ -82,7 +82,7 @@ def _strip_grating_error(scene: Scene, response: Response) -> float:
 
 
 def _turned_ellipse_error(scene: Scene, response: Response) -> float:
-    """From RCWA (fmmax, 437 terms), which is itself within 6e-4."""
+    """The difference from the Jones matrix of fmmax with 437 terms, which is within 6e-4."""
     exact = [
         [-0.92603 - 0.29657j, 0.03215 - 0.14935j],
         [0.03237 - 0.14932j, -0.96470 - 0.11591j],
@@ -92,7 +92,12 @@ def _turned_ellipse_error(scene: Scene, response: Response) -> float:
 
 @dataclass(frozen=True)
 class Case:
-    """`tolerance` holds at standard accuracy."""
+    """A study whose answer is known.
+
+    Attributes:
+        tolerance: The largest error that is allowed at standard accuracy.
+        error: Measures how far a response is from the known answer.
+    """
 
     name: str
     study: dict[str, Any]
@@ -103,7 +108,7 @@ class Case:
         return load_study(self.study)
 
     def run(self, solver: Solver) -> float:
-        """The solver's error, which is infinite if its run did not settle."""
+        """The solver's error, which is infinite if its answer did not converge."""
         scene = self.load().scene()
         response = solver.solve(scene)
         return self.error(scene, response) if response.converged else np.inf

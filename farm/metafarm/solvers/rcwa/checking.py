@@ -135,7 +135,8 @@ def _converge(
 
 def _tolerance(settings: Settings) -> float:
     """The tolerance of interpolation across a band. A study's own can only tighten it."""
-    return 2 * min(settings.settling_tolerance, TOLERANCES[settings.accuracy])
+    usual = min(TOLERANCES[settings.accuracy], TOLERANCES["standard"])  # looser would gain energy
+    return 2 * min(settings.settling_tolerance, usual)
 
 
 def _disagree(one: Answers, other: Answers, level: Level) -> Flags:
