@@ -41,7 +41,7 @@ def estimate(scene: Scene, settings: Settings) -> Estimate:
         terms, size = len(problem.expansion.orders), problem.unknowns
 
     core, real = stack.core, problem.sectors[0].reversal is not None
-    work = LAST_JOINING - JOINING + JOINING * len(core)
+    work: float = LAST_JOINING + JOINING * (len(core) - 1)
     for at, layer in enumerate(core):
         work += 0 if is_plain(layer) else 2 + products(problem.plan(at, layer.thickness))
 

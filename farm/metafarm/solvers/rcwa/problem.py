@@ -199,11 +199,14 @@ class Problem:
         sites = self._site_fields(found[:, 0], scale[:, 0, :, 0], omega, k, units)
         return {
             name: Scattering(
-                *specular[..., at].swapaxes(0, 1),
-                *powers[..., at].sum(axis=2).T,
-                *picked[..., at].swapaxes(0, 1),
-                sites[..., at],
-                s_parts[..., at],
+                t=specular[:, 0, :, at],
+                r=specular[:, 1, :, at],
+                transmittance=powers[:, 0, :, at].sum(axis=1),
+                reflectance=powers[:, 1, :, at].sum(axis=1),
+                transmitted_orders=picked[:, 0, :, at],
+                reflected_orders=picked[:, 1, :, at],
+                field=sites[..., at],
+                s_power=s_parts[..., at],
             )
             for name in self.scene.light.polarizations
             for at in ["xy".index(name)]
