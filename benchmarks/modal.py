@@ -196,7 +196,7 @@ def angle_map(options):
         row(name, seconds, np.median(errors), errors.max())
 
     header("Solver", "CPU s for the map", "Median error", "Largest")
-    for level in ACCURACIES[:2]:
+    for level in ACCURACIES:
         scene, solver = load_study(study).scene(), RcwaSolver(Settings(accuracy=level))
         lights, began = [replace(scene.light, angle=a) for a in range(41)], time.process_time()
         found = [solver.solve(replace(scene, light=light)).jones() for light in lights]
