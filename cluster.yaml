@@ -50,15 +50,22 @@ file_mounts:
 rsync_exclude: ["**/.git", "**/.venv", "**/.tools", "**/runs", "**/.*_cache"]
 
 initialization_commands: []
-setup_commands:
+setup_commands: []    # Ray's autoscaler would run these twice on each worker
+worker_setup_commands:
+  # It installs in a copy, because the autoscaler reads all of ~/metafarm before it sets a node up.
   # A node with no NVIDIA driver gets torch's CPU build, which is gigabytes smaller.
-  - python3 ~/metafarm/scripts/install.py $(command -v nvidia-smi >/dev/null && echo gpu)
-  - grep -q metafarm/.venv ~/.bashrc || echo 'export PATH="$HOME/metafarm/.venv/bin:$PATH"' >> ~/.bashrc
-  - metafarm setup meep
-  - metafarm doctor    # also compiles the solver's kernels, once for each node
+  - &install >-
+    cp -rT ~/metafarm ~/installed &&
+    python3 ~/installed/scripts/install.py $(command -v nvidia-smi >/dev/null && echo gpu)
+  - &path grep -q installed/.venv ~/.bashrc || echo 'export PATH="$HOME/installed/.venv/bin:$PATH"' >> ~/.bashrc
+  - &meep metafarm setup meep
+  - &doctor metafarm doctor    # also compiles the solver's kernels, once for each node
 head_setup_commands:
-  - cd ~/metafarm && .tools/bin/uv pip install --quiet --python .venv --constraints constraints.txt boto3
-worker_setup_commands: []
+  - *install
+  - *path
+  - *meep
+  - *doctor
+  - cd ~/installed && .tools/bin/uv pip install --quiet --python .venv --constraints constraints.txt boto3
 
 # The dashboard listens on the head's loopback only: `ray dashboard cluster.yaml` tunnels to it.
 head_start_ray_commands:

@@ -39,6 +39,8 @@ BARE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(100 << 20),
     "RAY_AUTH_MODE": "token",
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
 }
 INSTALLED = BARE | {
     "PATH": f"{Path(sys.executable).parent}:{SYSTEM_PATH}",
@@ -214,12 +216,21 @@ class Host:
                     found.append(process)
         return found
 
-    def start_head(self, cpus=0, options="", **environment):
-        options += " --dashboard-host 127.0.0.1 --disable-usage-stats"
-        self.run(f"ray start --head --port 6379 --num-cpus {cpus} {options}", **environment)
+    def start_ray(self, command, **environment):
+        """On a busy machine Ray may miss a start-up deadline that cannot be set, so try again."""
+        for _ in range(3):
+            (started := self.start(command, **environment)).finish(None)
+            if "timed out during startup" not in started.said:
+                break
+            self.run("ray stop --force")
+        started.finish()
 
-    def join(self, head, cpus=1, **environment):
-        self.run(f"ray start --address {head.address}:6379 --num-cpus {cpus}", **environment)
+    def start_head(self, cpus=0):
+        options = "--dashboard-host 127.0.0.1 --disable-usage-stats"
+        self.start_ray(f"ray start --head --port 6379 --num-cpus {cpus} {options}")
+
+    def join(self, head, cpus=1):
+        self.start_ray(f"ray start --address {head.address}:6379 --num-cpus {cpus}")
 
     def _unroutable_packets(self):
         """The kernel counts each attempt to reach an address that is not a test host's."""

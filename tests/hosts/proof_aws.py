@@ -19,14 +19,16 @@ CONFIG = yaml.safe_load((ROOT / "cluster.yaml").read_text())
 TYPES = CONFIG["available_node_types"]
 # What `ray up` does before it logs in to the head.
 LAUNCH = """
-import json, pathlib, yaml
-from ray.autoscaler._private.commands import _bootstrap_config
-from ray.autoscaler._private.providers import _get_node_provider
-config = _bootstrap_config(yaml.safe_load(open("cluster.yaml")))
-pathlib.Path("ray_bootstrap_config.yaml").write_text(json.dumps(config))
+import shutil, yaml
+from ray.autoscaler._private import commands
+config = commands._bootstrap_config(yaml.safe_load(open("cluster.yaml")))
+provider = commands._get_node_provider(config["provider"], "metafarm")
 node = config["head_node"] | config["available_node_types"]["head"]["node_config"]
 tags = {"ray-node-type": "head", "ray-user-node-type": "head", "ray-node-status": "up-to-date"}
-(head,) = _get_node_provider(config["provider"], "metafarm").create_node(node, tags, 1)
+(head,) = provider.create_node(node, tags, 1)
+_, for_head = commands._set_up_config_for_head_node(config, provider, False, False)
+shutil.copy(for_head.name, "ray_bootstrap_config.yaml")
+shutil.copy(config["auth"]["ssh_private_key"], "ray_bootstrap_key.pem")
 result = head, config["available_node_types"]
 """
 WATCH = """
@@ -64,7 +66,7 @@ class Cloud:
             "RAY_OVERRIDE_RESOURCES": json.dumps(self.types[kind]["resources"]),
         }
         for command in CONFIG[f"{'head' if kind == 'head' else 'worker'}_start_ray_commands"]:
-            host.run(command, **environment)
+            host.start_ray(command, **environment)
 
     def workers(self):
         instances = json.loads(self.head.path("instances.json").read_text())

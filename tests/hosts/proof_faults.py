@@ -158,7 +158,7 @@ def test_doctor_finds_a_node_with_other_code_no_meep_and_no_working_gpu(cluster,
     odd = lab.add("odd")
     odd.run(f"echo >> {ROOT}/farm/metafarm/fleet/__init__.py")
     odd.run('rm "$METAFARM_HOME/meep-python"')
-    odd.run(f"ray start --address {cluster.head.address}:6379 --num-gpus 1")
+    odd.start_ray(f"ray start --address {cluster.head.address}:6379 --num-gpus 1")
     said = cluster.head.metafarm("doctor --address auto").finish(1)
     failed = {line.split(":")[0] for line in said.splitlines() if line.startswith("FAILED")}
     assert failed == {f"FAILED odd ({odd.address}) {x}" for x in ("versions", "solver meep", "GPU")}

@@ -4,6 +4,7 @@ The two nodes start without metafarm. They have no route out, so they install th
 this machine's uv cache, and find MEEP where this machine keeps it.
 """
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -17,15 +18,26 @@ from helpers import scripted_study
 from hosts.lab import AWS, BARE, HOME, ROOT, SECRET, UV, until
 from hosts.work import SCRIPTED, recipe, stored
 
+# With the local provider, Ray's autoscaler starts no worker: the head is missing from its list of
+# running nodes, and once listed, counts as a worker. This mends both. AWS's provider needs neither.
+LIST_THE_HEAD = """python -c 'import json
+from ray.autoscaler._private.local.node_provider import *
+config = json.load(open("ray_bootstrap_config.yaml"))
+record_local_head_state_if_needed(LocalNodeProvider(config["provider"], "metafarm"))
+config["available_node_types"]["local.cluster.node"].update(min_workers=2, max_workers=2)
+open("ray_bootstrap_config.yaml", "w").write(json.dumps(config | {"max_workers": 2}))'"""
+
 
 def offline_image(lab):
     """Return the settings that lead a node's installer to what `make test-hosts` has fetched."""
     shutil.copytree(UV.parents[1] / "wheels", lab.shared / "wheels")
     # Compiling every library would take each node minutes, so they start from our bytecode.
     libraries = Path(sysconfig.get_path("purelib"))
-    on_node = lab.shared / f"bytecode{HOME}/metafarm/.venv" / libraries.relative_to(sys.prefix)
+    on_node = lab.shared / f"bytecode{HOME}/installed/.venv" / libraries.relative_to(sys.prefix)
+    copy = os.link if libraries.stat().st_dev == lab.shared.stat().st_dev else shutil.copy
     for folder in libraries.rglob("__pycache__"):
-        shutil.copytree(folder, on_node / folder.parent.relative_to(libraries), dirs_exist_ok=True)
+        target = on_node / folder.parent.relative_to(libraries)
+        shutil.copytree(folder, target, copy_function=copy, dirs_exist_ok=True)
     return BARE | {
         "PATH": f"{BARE['PATH']}:{sys.base_prefix}/bin",
         "PIP_NO_INDEX": "1",
@@ -58,6 +70,7 @@ def test_a_campaign_on_s3_and_training_on_two_hosts(lab):
     del config["available_node_types"], config["head_node_type"]
     config["provider"] = {"type": "local", "head_ip": head.address, "worker_ips": [worker.address]}
     config["auth"] = {"ssh_user": "root", "ssh_private_key": f"{HOME}/key"}
+    config["head_setup_commands"].append(LIST_THE_HEAD)
     laptop.write("cluster.yaml", config | {"max_workers": 1})
 
     def ray(verb, *arguments):

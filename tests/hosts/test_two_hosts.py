@@ -6,6 +6,12 @@ from helpers import scripted_study
 from hosts.lab import SECRET
 from hosts.work import SCRIPTED, clean_run, recipe, stored
 
+DASHBOARD = """
+import os, urllib.request as web
+token = {{"Authorization": "Bearer " + os.environ["RAY_AUTH_TOKEN"]}}
+result = web.urlopen(web.Request("http://127.0.0.1:8265/{}", headers=token)).read().decode()
+"""
+
 
 @pytest.fixture(scope="module")
 def hosts(lab):
@@ -29,6 +35,8 @@ def test_rows_and_a_model_reach_s3_with_keys_that_only_the_command_has(hosts):
     training = head.metafarm(f"train s3://farm/data {options}")
     training.until(lambda: all(h.processes("ray::RayTrainWorker") for h in hosts), "both trained")
     assert not head.processes(SECRET) + other.processes(SECRET)
+    for page in ("api/jobs/", "api/v0/actors?detail=1", "api/v0/runtime_envs?detail=1"):
+        assert SECRET not in head.evaluate(DASHBOARD.format(page))
     training.finish()
     for host in hosts:
         assert not host.run(f"grep -rlF {SECRET} /tmp/ray", status=1)
