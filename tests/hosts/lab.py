@@ -95,7 +95,7 @@ class Command:
             self.process.wait(PATIENCE)
         except subprocess.TimeoutExpired:
             raise AssertionError(f"it did not end:\n{self.said}") from None
-        assert status is None or self.process.returncode == status, self.said
+        assert status is None or self.process.returncode == status, self.said[-6000:]
         return self.said
 
 

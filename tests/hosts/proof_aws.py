@@ -72,18 +72,24 @@ class Cloud:
         instances = json.loads(self.head.path("instances.json").read_text())
         return [i for i in instances if i["InstanceType"] != "m7a.xlarge"]
 
-    def launched_for(self, command, count):
-        """The instances that a command causes, once there are `count` and no more are coming."""
+    def has_no_demand(self):
+        time.sleep(15)  # Ray Train's request for nodes outlives a killed command by three minutes
+        status = self.head.run("ray status")
+        return "request_resources:\n (none)" in status and "(no resource demands)" in status
+
+    def launched_for(self, arguments, count):
+        """Run a command on a cold cluster until it has `count` instances and no more are coming."""
+        if self.workers():
+            until(self.has_no_demand, "the last command's demand to end")
+            self.head.run("ray down --yes --workers-only cluster.yaml", **AWS)
+            until(lambda: not self.workers(), "the instances to end")
+        command = self.head.metafarm(f"{arguments} --address auto")
         command.until(lambda: len(self.workers()) >= count, f"{count} instances ran")
         time.sleep(30)  # six of the autoscaler's rounds
         instances = self.workers()
         for process in self.head.processes("metafarm.cli"):
             process.kill()
-        command.finish(None)
-        until(lambda: "(no resource demands)" in self.head.run("ray status"), "the demand to end")
-        self.head.run("ray down --yes --workers-only cluster.yaml", **AWS)
-        until(lambda: not self.workers(), "the instances to end")
-        return instances
+        return kinds(instances), command.finish(None)
 
 
 @pytest.fixture(scope="module")
@@ -123,21 +129,22 @@ def test_a_small_simulation_gets_one_node_which_goes_when_idle(cloud, lab):
     host.power_off()
 
 
+def test_a_large_simulation_gets_every_spot_node_before_one_has_booted_and_no_gpu(cloud):
+    cloud.head.write("study.yaml", scripted_study())
+    options = "--samples 30000 --solver accelerated"  # 33 hours on one core
+    launched, _ = cloud.launched_for(f"simulate study.yaml --out large {options}", 32)
+    assert launched == {kind("fdtd"): 32}
+
+
 def test_a_fit_gets_a_gpu_node(cloud):
-    command = cloud.head.metafarm("train data --out on-gpu --recipe recipe.yaml --address auto")
-    assert kinds(cloud.launched_for(command, 1)) == {kind("gpu"): 1}
-    assert "Waiting for nodes with 1 GPU(s)" in command.said
+    launched, said = cloud.launched_for("train data --out on-gpu --recipe recipe.yaml", 1)
+    assert launched == {kind("gpu"): 1}
+    assert "Waiting for nodes with 1 GPU(s)" in said
 
 
 def test_a_fit_with_more_workers_than_gpus_gets_cores_and_says_so(cloud):
-    options = "--recipe recipe.yaml --workers 20 --address auto"
-    command = cloud.head.metafarm(f"train data --out on-cores {options}")
-    assert kinds(cloud.launched_for(command, 2)) == {kind("fdtd"): 2}
-    assert "Training uses CPUs" in command.said
-
-
-def test_a_large_simulation_gets_every_spot_node_before_one_has_booted_and_no_gpu(cloud):
-    cloud.head.write("study.yaml", scripted_study())
-    options = "--samples 30000 --solver accelerated --address auto"  # 33 hours on one core
-    command = cloud.head.metafarm(f"simulate study.yaml --out large {options}")
-    assert kinds(cloud.launched_for(command, 32)) == {kind("fdtd"): 32}
+    launched, said = cloud.launched_for(
+        "train data --out wide --recipe recipe.yaml --workers 20", 2
+    )
+    assert launched == {kind("fdtd"): 2}
+    assert "Training uses CPUs" in said
