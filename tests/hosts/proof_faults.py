@@ -28,8 +28,8 @@ class Cluster:
         worker.boot().join(self.head)
 
     def dead_nodes(self):
-        log = self.head.run("cat /tmp/ray/session_latest/logs/gcs_server.out")
-        return log.count("Node is dead because the health check failed")
+        log = "/tmp/ray/session_latest/logs/gcs_server.out"
+        return int(self.head.run(f"grep -c 'dead because the health check failed' {log}", None))
 
     def simulate(self, name):
         options = f"--grid {SCRIPTED} --address auto"
@@ -158,7 +158,7 @@ def test_doctor_finds_a_node_with_other_code_no_meep_and_no_working_gpu(cluster,
     odd = lab.add("odd")
     odd.run(f"echo >> {ROOT}/farm/metafarm/fleet/__init__.py")
     odd.run('rm "$METAFARM_HOME/meep-python"')
-    odd.start_ray(f"ray start --address {cluster.head.address}:6379 --num-gpus 1")
+    odd.join(cluster.head, gpus=1)
     said = cluster.head.metafarm("doctor --address auto").finish(1)
     failed = {line.split(":")[0] for line in said.splitlines() if line.startswith("FAILED")}
     assert failed == {f"FAILED odd ({odd.address}) {x}" for x in ("versions", "solver meep", "GPU")}
