@@ -97,11 +97,12 @@ def test_the_fleet_asks_for_nodes_and_lets_them_go(private, tmp_path):
 
     try:
         wait_for(nodes, "the head")
-        options = ("--samples", 3000, "--solver", "scripted", "--address", f"127.0.0.1:{port}")
+        # This stand-in's estimate is seconds for each job, which is worth more nodes.
+        options = ("--samples", 200, "--solver", "accelerated", "--address", f"127.0.0.1:{port}")
         driver = start("simulate", saved(scripted_study(5), tmp_path), "--out", out, *options)
         wait_for(lambda: nodes() == 3, "two more nodes", 60)
         finish(driver)
-        assert len(committed(out)) == 3000
+        assert len(committed(out)) == 200
         wait_for(lambda: nodes() == 1, "the idle nodes to go")
     finally:
         nodes()

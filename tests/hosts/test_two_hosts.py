@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import scripted_study
-from hosts.lab import SECRET
+from hosts.lab import ROOT, SECRET
 from hosts.work import SCRIPTED, clean_run, recipe, stored
 
 DASHBOARD = """
@@ -40,3 +40,14 @@ def test_rows_and_a_model_reach_s3_with_keys_that_only_the_command_has(hosts):
     training.finish()
     for host in hosts:
         assert not host.run(f"grep -rlF {SECRET} /tmp/ray", status=1)
+
+
+def test_doctor_checks_each_node_and_finds_one_with_other_code(hosts):
+    head, other = hosts
+    other.run(f"echo >> {ROOT}/farm/metafarm/fleet/__init__.py")
+    said = head.metafarm("doctor --storage s3://farm/doctor --address auto").finish(1)
+    for host in hosts:
+        for check in ("solver yee", "solver rcwa", "storage s3://farm/doctor"):
+            assert f"ok     {host.name} ({host.address}) {check}:" in said
+    (failure,) = [line for line in said.splitlines() if line.startswith("FAILED")]
+    assert failure.startswith(f"FAILED other ({other.address}) versions: metafarm's code is")
