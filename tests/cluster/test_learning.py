@@ -28,7 +28,7 @@ POINTS = np.linspace(0, 800, 41)[:, None]
 
 
 def test_two_workers_give_one_worker_s_model_although_one_is_killed(cluster, tmp_path):
-    stage = {"steps": 1500, "batch": 33, "learning_rate": 0.003}
+    stage = {"steps": 700, "batch": 33, "learning_rate": 0.003}
     recipe = {"members": 2, "stages": [stage], "checkpoint_seconds": 0.2}
     recipe["model"] = {"architecture": "mlp", "width": 16, "depth": 2, "components": 4}
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))

@@ -51,7 +51,9 @@ class Cloud:
         changes["provider"] = CONFIG["provider"] | {"disable_node_updaters": True}
         head.write("cluster.yaml", CONFIG | changes)
         instance, self.types = head.evaluate(LAUNCH)
-        self.boot(head, instance, "head", RAY_enable_autoscaler_v2="1", **AWS)
+        # moto starts one instance for each request, however many more the request allows.
+        autoscaler = {"RAY_enable_autoscaler_v2": "1", "AUTOSCALER_MAX_LAUNCH_BATCH": "1"}
+        self.boot(head, instance, "head", **autoscaler | AWS)
         head.write("watch.py", WATCH)
         head.start("python watch.py", **AWS).until(head.path("instances.json").exists, "a list")
         head.write("recipe.yaml", recipe(20))

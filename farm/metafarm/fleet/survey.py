@@ -1,4 +1,4 @@
-"""Calls a function on every node of a cluster, for `metafarm doctor`."""
+"""Lists the running nodes of a cluster, and calls a function on a chosen one to examine it."""
 
 import time
 from collections.abc import Callable

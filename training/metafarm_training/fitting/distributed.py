@@ -40,6 +40,7 @@ from metafarm.fleet.cluster import (
     possible_nodes,
     root_cause,
 )
+from metafarm.fleet.survey import running_nodes, start_on
 from metafarm.solvers import GPU_SWITCH, gpus_allowed
 from metafarm_training.data.examples import Shard
 from metafarm_training.fitting.backend import OwnGroup
@@ -166,7 +167,7 @@ class _Group:
         answer = self.queue.ask.remote([ray.put((task, folder, checkpoint))]).future()
         self._wait_for(answer)
         # Ray Train counts a lost node as a failure, but spot nodes may be taken back many times.
-        while not answer.done() and not self._never_placed() and _dead_nodes() > self.dead_at_start:
+        while not answer.done() and not self._never_placed() and self._lost_a_node():
             self._start()
             self._wait_for(answer)
         if error := (answer if answer.done() else self.running).exception():
@@ -178,6 +179,16 @@ class _Group:
         if isinstance(result, MetafarmError):
             raise result
         return result
+
+    def _lost_a_node(self) -> bool:
+        """Say whether a node has died since the group started.
+
+        Ray may take a minute to notice. A call to each node ends when it answers or is given up.
+        """
+        for answer in [start_on(node, lambda: None) for node in running_nodes()]:
+            with suppress(SetupError):
+                answer()
+        return _dead_nodes() > self.dead_at_start
 
     def _never_placed(self) -> bool:
         """Say whether the group ended because no node was found for its workers in time."""
