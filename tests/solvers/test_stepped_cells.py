@@ -67,6 +67,16 @@ def test_a_dispersive_crystal_keeps_its_birefringence_across_the_band(solver_for
     np.testing.assert_allclose(solver_for(step=8).solve(scene).jones(), t, atol=0.012)
 
 
+def test_a_pillar_of_a_dispersive_and_very_birefringent_crystal_is_accurate(solver_for):
+    """Stepped with poles, this pillar would be 0.1 off."""
+    disc = {"type": "circle", "diameter": 280, "material": "crystal"}
+    crystal = {"library": ["Si/Green-2008", "SiO2/Malitson", "SiO2/Malitson"], "angle": 35}
+    study = patterned(disc, thickness=300, wavelengths=[1100, 1150, 1200])
+    scene = scene_of(with_materials(study, crystal=crystal))
+    right = solver_for("rcwa").solve(scene)
+    assert difference(solver_for(accuracy="draft").solve(scene), right) < 0.03
+
+
 def test_a_crystal_pillar_matches_the_modal_solver(solver_for):
     ellipse = {"type": "ellipse", "size": [300, 220], "angle": -20, "material": "crystal"}
     study = patterned(ellipse, thickness=400, wavelengths=[950])

@@ -19,6 +19,9 @@ from metafarm.solvers.fdtd.poles import fit_strengths, fit_whole_band, fit_withi
 from metafarm.solvers.settings import Settings
 
 RESONANCE = 3.0  # the factor by which a structure is taken to magnify an error in the index
+# The kernels couple x and y through ε∞ alone. If ε_xy exceeds this share of the lower principal ε,
+# poles would make that inaccurate at a wall, so the band is split until none are needed.
+STRONG_BIREFRINGENCE = 0.2
 
 
 class Use(NamedTuple):
@@ -27,11 +30,13 @@ class Use(NamedTuple):
     Attributes:
         thickness: The total thickness of the layers that hold it.
         densest: If the medium varies within its study, the version whose poles are tried first.
+        no_poles: The fit must be a constant with a conductivity, wherever one can be.
     """
 
     medium: Medium
     thickness: float
     densest: Medium | None = None
+    no_poles: bool = False
 
 
 def split_band(scene: Scene, settings: Settings) -> list[tuple[Integers, Scene]]:
@@ -75,11 +80,20 @@ def _tabulated(scene: Scene) -> tuple[Use, ...]:
     densest, uses = {medium.name: medium for medium in scene.envelope.densest}, []
     for medium in scene.media:
         models = densest.get(medium.name, medium).components
+        strong = _is_strongly_coupled(medium, scene.light.omega)
         for part, model in zip(medium.components, models * 3, strict=False):
             if part.measured:
                 varies = model != part and model.measured
-                uses.append(Use(part, _thickness(scene, part), model if varies else None))
+                thickness = _thickness(scene, part)
+                uses.append(Use(part, thickness, model if varies else None, strong))
     return tuple(dict.fromkeys(uses))
+
+
+def _is_strongly_coupled(medium: Medium, omega: Real) -> bool:
+    if not is_turned(medium):
+        return False
+    lower = np.min([abs(part.permittivity(omega)) for part in medium.components[:2]], axis=0)
+    return bool((abs(_birefringence(medium, omega)) > STRONG_BIREFRINGENCE * lower).any())
 
 
 def _turned_crystals(scene: Scene) -> tuple[Use, ...]:
@@ -150,6 +164,12 @@ def _fit(use: Use, frequencies: bytes, tolerance: float) -> Medium | None:
     def is_close(fit: Medium) -> bool:
         return bool((abs(fit.permittivity(omega) - eps) <= allowed).all())
 
+    if use.no_poles:
+        conductor = Medium(medium.name, conductivity=float(eps.imag.any()))
+        if is_close(fit := fit_strengths(conductor, medium.name, omega, eps, allowed)):
+            return fit
+        if len(omega) > 1:
+            return None
     # With the same poles in all rows of a study, no search is needed and the data stays smooth.
     model = use.densest and _fit(Use(use.densest, use.thickness), frequencies, tolerance)
     if model and is_close(fit := fit_strengths(model, medium.name, omega, eps, allowed)):
