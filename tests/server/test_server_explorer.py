@@ -87,6 +87,11 @@ def test_filter_colour_and_click_a_point(page, address, frame):
     page.reload()  # the address holds the view
     expect(page.locator("#count")).to_have_text(f"{len(kept)} rows")
 
+    page.fill("#y", missing_in_first := f"1 / (length - {kept.length.iloc[0]})")
+    page.press("#y", "Enter")
+    expect(page.locator("#space .ytitle")).to_have_text(missing_in_first)
+    expect(page.locator("#space .trace").first.locator(".point")).to_have_count(len(kept) - 1)
+
 
 def test_a_sloped_pillar_narrows_and_the_lattice_and_light_are_named(page, tmp_path):
     pillar = {"type": "circle", "diameter": 300, "material": "glass"}

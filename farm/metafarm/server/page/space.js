@@ -75,7 +75,8 @@ export function spacePanel(about, scalars, state, { onChange, onPick, onBox }) {
     const figures = boxes.map(({ input }) => input.value.trim());
     const query = { columns: figures.join(","), where, length: MOST_DOTS, spread: true };
     const { rows, num_rows_total: total } = await api(url("dataset", about.name, "rows", query));
-    const value = (row, figure) => row[figure] ?? row[figure.replace(/^"(\w+)"$/, "$1")];
+    // A missing value, such as a resonance that a row lacks, is undefined and gets no dot.
+    const value = (row, figure) => row[figure] ?? row[figure.replace(/^"(\w+)"$/, "$1")] ?? undefined;
     const unfit = figures.find((f) => rows.length && !["number", "undefined"].includes(typeof value(rows[0].row, f)));
     if (unfit) throw new Error(`${unfit} is not a number. Choose a parameter, or a figure from the list.`);
     drawn = figures;
