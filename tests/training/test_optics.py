@@ -30,6 +30,18 @@ def test_a_whole_array_of_one_cell_gives_that_cell_s_t(tmp_path):
     assert turned(upright, 30.0)[0, 1] == pytest.approx(t[0, 1], abs=0.3 * abs(t[0, 1]))
 
 
+def test_a_whole_hexagonal_array_of_sloped_pillars_gives_its_cell_s_t(tmp_path):
+    disc = {"type": "circle", "diameter": "a", "material": "pillar"}
+    study = patterned(disc, wavelengths=[1000]) | {"parameters": {"a": {"min": 200, "max": 300}}}
+    study["cell"] |= {"lattice": "hexagonal", "period": 400}
+    study["cell"]["layers"][0]["sidewall"] = 80
+    layout = Layout(load_study(study), np.full((2, 1, 1), 300.0))
+    field = exit_field(layout, (1000.0,), ("x",), Folder.at(tmp_path))
+    # Upright walls would move t by 0.5.
+    t = solve(study, {"a": 300}, solver="rcwa").jones()[0, 0, 0]
+    assert field[0, 0, 0].mean() == pytest.approx(t, abs=0.02)
+
+
 def test_the_retrieved_phases_show_the_picture_upright(tmp_path):
     drawn = Image.new("L", (20, 20))
     drawn.paste(255, (12, 2, 18, 8))  # upper right

@@ -39,7 +39,7 @@ class Lattice:
                 "an array needs the phase of each cell, which a thick incoherent substrate does "
                 "not keep. Remove `substrate`"
             )
-        shared = {
+        shared: dict[str, list[object]] = {
             "period": [scene.period for scene in scenes],
             "thicknesses": [[layer.thickness for layer in s.layers] for s in scenes],
             "sidewall angles": [[layer.sidewall for layer in s.layers] for s in scenes],

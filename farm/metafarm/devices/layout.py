@@ -12,7 +12,7 @@ from shapely.affinity import rotate
 from metafarm.common.arrays import Flags, Integers, Real
 from metafarm.common.errors import InputError
 from metafarm.devices.lattice import Lattice
-from metafarm.scene import Macrocell, Scene, paint
+from metafarm.scene import Macrocell, Medium, Scene, paint
 from metafarm.scene.regions import Region, moved
 from metafarm.study import Study
 
@@ -96,7 +96,7 @@ class Layout:
         points, placed = self.placed()
         cell, period = self.study.scene(points[0]), (nx * self.pitch[0], ny * self.pitch[1])
         drawn = [self.study.whole_shapes(point) for point in points]
-        outlines = defaultdict(list)
+        outlines: dict[tuple[tuple[int, int], Medium], list[shapely.Geometry]] = defaultdict(list)
         for at, turn, places in placed.groups():
             for key, region in numbered_regions(drawn[at]):
                 outline = rotate(region.outline, turn, (0, 0))

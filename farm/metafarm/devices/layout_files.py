@@ -123,5 +123,6 @@ def _polygons(outline: shapely.Geometry) -> list[Integers]:
     for part in shapely.get_parts(outline):
         outer, *holes = (gdstk.Polygon(ring.coords) for ring in shapely.get_rings(part))
         for polygon in gdstk.boolean([outer], holes, "not", precision=1):
-            found += [_on_grid(piece.points) for piece in polygon.fracture(MOST_VERTICES, 1)]
+            pieces = polygon.fracture(MOST_VERTICES, 1)
+            found += [_on_grid(np.array(piece.points)) for piece in pieces]
     return found

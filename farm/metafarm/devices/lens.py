@@ -101,7 +101,8 @@ class Lens:
             matrices = turned(cells.at(wavelength)[pairs // 360], pairs % 360)
             fields = matrices @ jones_vector(light, cells.direction)
             return ExitLight(
-                *sample.places,
+                x=sample.places[0],
+                y=sample.places[1],
                 field=fields.T[:, which],
                 wavelength=wavelength_inside(cells.study, wavelength),
                 step=self.aperture.lattice.pitch,
@@ -131,7 +132,8 @@ class Lens:
             inputs = fields[self.wavelengths.index(wavelength)]
             incident = jones_vector(light, self.library.direction)[: len(inputs)]
             return ExitLight(
-                *places[:, stop],
+                x=places[0, stop],
+                y=places[1, stop],
                 field=np.tensordot(incident, inputs, 1)[:, stop],
                 wavelength=wavelength_inside(study, wavelength),
                 step=step,

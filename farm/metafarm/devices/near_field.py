@@ -13,7 +13,7 @@ from metafarm.devices.full_wave import exit_field
 from metafarm.devices.lattice import Lattice
 from metafarm.devices.layout import Layout
 from metafarm.devices.library import wavelength_inside
-from metafarm.devices.pictures import picture_grid
+from metafarm.devices.pictures import Picture, picture_grid
 from metafarm.optics.images import likeness, read_target
 from metafarm.optics.phase_retrieval import near_field_levels
 from metafarm.optics.polarization import jones_element, jones_vector
@@ -102,7 +102,8 @@ class NearFieldHologram:
         """Propagate named [y, x, wavelength] fields, and return their images' figures and a PNG."""
         pixels = PIXELS_PER_SITE * self.size
         x, y = ((np.arange(pixels) - (pixels - 1) / 2) * p / PIXELS_PER_SITE for p in self._pitch)
-        figures, pictures = {}, {}
+        figures: dict[str, dict[str, float]] = {}
+        pictures: dict[str, Picture] = {}
         for at, (label, source) in enumerate(self.images.items()):
             shown = {"target": read_target(source, pixels)}
             shown |= {name: self._image(f[..., at], at, x, y) for name, f in fields.items()}

@@ -80,7 +80,7 @@ def _numbers(values: ArrayLike) -> bytes:
 
 def _signed(values: Integers) -> Integers:
     """Move each integer's sign into its lowest bit."""
-    return abs(values) << 1 | (values < 0)
+    return np.abs(values) << 1 | (values < 0)
 
 
 def _steps(places: Integers) -> bytes:

@@ -69,7 +69,8 @@ class PillarArray:
         models, site = self.models, self.models.sizer.site
         spec = choose_solver(site, self.solver, self.accuracy, None)
         with new_device(out, kind, ["far-field.png"], self.watch) as device:
-            swept = np.unique(models.listed or np.linspace(*site.space.bounds[:, 0], LIBRARY_SIZES))
+            low, high = site.space.bounds[:, 0]
+            swept = np.unique(models.listed or np.linspace(low, high, LIBRARY_SIZES))
             library = pillars.level_sizes(site, swept, HOLOGRAM_LEVELS, device.folder, spec)
             correction = self._correction(goal, np.unique(models.listed or library), device)
             first = library[levels][..., None]
@@ -119,7 +120,8 @@ class PillarArray:
             for when, sites in layouts.items():
                 device.show(f"simulating the whole array {when}")
                 powers.setdefault("full-wave, x", {})[when] = self._simulated(sites, device)
-        figures, drawn = {}, {}
+        figures: dict[str, dict[str, float]] = {}
+        drawn: dict[str, Real] = {}
         for source, pair in powers.items():
             before, after = goal.figures(pair["before"]), goal.figures(pair["after"])
             after["zero_order_left"] = after["zero_order_share"] / before["zero_order_share"]
