@@ -1,5 +1,7 @@
 """Macrocell networks, inverse models and devices, from the gallery's models."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,8 @@ from metafarm import circular, load_study, solve
 from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
 from metafarm.dataset.points import read_points
+from metafarm.devices.library import jones_matrices
+from metafarm.optics.images import read_target
 from metafarm.study.sampling import sample
 from metafarm_training.data.examples import open_examples
 from metafarm_training.design.arrays.descent import predicted
@@ -103,6 +107,15 @@ def test_a_hologram_loses_its_zero_order_and_can_be_made(gallery, tmp_path):
     assert len(windows) == 256
 
 
+def test_the_solver_finds_less_zero_order_and_a_better_picture(tmp_path):
+    """With only 64 pillars to move, the zero order falls far less than in a real hologram."""
+    options = {"size": 8, "iterations": 25, "positions": None, "errors": []}
+    found = metafarm.design_hologram("text:T", tmp_path, **options)["figures"]
+    before, after = (found[f"full-wave, x, {when}"] for when in ("before", "after"))
+    assert after["zero_order_left"] < 0.5
+    assert after["psnr_db"] > before["psnr_db"] + 1
+
+
 def test_a_deflector_gains_by_full_wave_simulation(tmp_path):
     found = metafarm.design_deflector(tmp_path, positions=None, errors=[])["figures"]
     before, after = (found[f"full-wave, x, {when}"] for when in ("before", "after"))
@@ -123,13 +136,44 @@ def test_the_dual_band_cell_turns_each_phase_with_its_own_slots(model_of):
     assert abs(turns[1:]).ravel() == pytest.approx([60, 0, 0, 90], abs=25)
 
 
-def test_two_pictures_come_from_the_wanted_phases_alone(gallery, tmp_path):
-    model = gallery / "dual-band" / "model"
-    found = metafarm.design_dual_band(model, ["text:V", "text:L"], tmp_path, levels=2)
+def image_of(t, pitch, wavelength, distance):
+    """|E|² opposite each of the [y, x] sites, by the Rayleigh-Sommerfeld sum over all of them."""
+    y, x = pitch * np.indices(t.shape).reshape(2, -1)
+    path = np.sqrt((x - x[:, None]) ** 2 + (y - y[:, None]) ** 2 + distance**2)
+    return abs(np.exp(2j * np.pi * path / wavelength) / path**2 @ t.ravel()) ** 2
+
+
+def test_two_pictures_come_from_the_wanted_phases_alone(model_of, tmp_path, monkeypatch):
+    """Four of the cells are simulated. The model stands in for the solver on all 64."""
+    model, letters = model_of("dual-band"), ["text:V", "text:L"]
+    found = metafarm.design_dual_band(model, letters, tmp_path, levels=2, size=8, distance=25)
     for frequency in ("8.6", "13.6"):
         assert found["phases"][frequency]["mean_error_deg"] < 1.5
         assert found["figures"][f"{frequency}: designed against exact"]["psnr_db"] > 41
-        assert found["figures"][f"{frequency}: designed against target"]["correlation"] > 0.4
+
+    def predict(study, points, *_):
+        return SimpleNamespace(trusted=lambda: study.split(model.evaluate(points)[0]))
+
+    monkeypatch.setattr("metafarm.run.checks.check", predict)
+    found = metafarm.design_dual_band(model, letters, tmp_path)
+    angles = pd.read_parquet(tmp_path / "layout.parquet")[["theta1", "theta2"]].to_numpy()
+    matrices = jones_matrices(model.study, predict(model.study, angles).trusted())
+    t = circular(matrices[:, [26, 76]], incoming=-1, outgoing=-1)[..., 1, 0]
+    targets = [read_target(letter, 20).ravel() for letter in letters]
+    for at, ghz in enumerate((8.6, 13.6)):
+        assert found["figures"][f"{ghz}: designed against target"]["correlation"] > 0.75
+        image = image_of(t[:, at].reshape(20, 20), 12, 299.79 / ghz, 61)
+        alike = np.corrcoef(image, targets)[0, 1:]
+        assert alike[at] > 0.9
+        assert alike[1 - at] < 0.4
+
+
+def test_the_whole_array_shows_the_pictures_that_its_cells_promise(model_of, tmp_path):
+    """Silicon fins stand in for the slots, which ring a hundred times as long."""
+    options = {"at": [682], "size": 4, "levels": 2, "distance": 1200, "check": True}
+    found = metafarm.design_dual_band(model_of("nanofin"), ["text:L"], tmp_path, **options)
+    # Such unlike fins couple strongly, so the two images agree only in their outline.
+    assert found["figures"]["682: full-wave against designed"]["correlation"] > 0.7
 
 
 def test_inverse_models_propose_only_what_can_be_built(gallery, tmp_path):
