@@ -1,14 +1,21 @@
 """Profiles, and the choice of cells from libraries whose amplitudes are made up for the purpose."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from helpers import patterned, rectangle
 from metafarm import load_study
 from metafarm.common.errors import InputError
+from metafarm.devices.lattice import Aperture
+from metafarm.devices.lens import aim
+from metafarm.devices.lens_design import lay_out
 from metafarm.devices.library import Library
 from metafarm.devices.matching import Lookup, Rules, Search, phase_coverage
 from metafarm.devices.profiles import read_profile
+from metafarm.devices.wanted import Zone
+from metafarm.optics.focus import find_peak
 
 WIDTHS = np.linspace(50, 350, 61)
 PHASES = np.linspace(0, 2 * np.pi, 500)[None, None]
@@ -90,6 +97,23 @@ def test_an_achromat_finds_the_delays_that_the_library_has(geometric):
     search = Search.best(Rules(library, gap=0), wavelengths, wanted[None], geometric=geometric)
     cells, turns = search.prepared(wanted[None])(wanted[None])
     assert (overlap(t[cells].T * np.exp(2j * np.radians(turns)), wanted) > 0.99).all()
+
+
+def test_a_lens_is_aimed_anew_until_the_check_finds_its_focus_in_place():
+    library, focus = library_of(RAMP), np.array([0, 0, 8000.0])
+    zones = [Zone({900: 900}, {"x": focus})]
+    lens = lay_out(Rules(library), Aperture(library.lattice, 12_000), zones, {})
+
+    def check(lens):
+        """Stands for coupling that the library knows nothing of, and that adds focusing power."""
+        light = lens.predicted()(900, "x")
+        extra = np.exp(-1j * np.pi * (light.x**2 + light.y**2) / (900 * 100_000))
+        return lambda *_: replace(light, field=light.field * extra)
+
+    assert find_peak(check(lens)(), focus)[2] < 0.95 * 8000
+    _, response, runs = aim(lens, check, 4)
+    assert find_peak(response(), focus)[2] == pytest.approx(8000, rel=0.01)
+    assert runs > 1
 
 
 PLACES = np.random.default_rng(0).uniform(-700, 700, (2, 200))
