@@ -68,15 +68,11 @@ head_setup_commands:
   - cd ~/installed && .tools/bin/uv pip install --quiet --python .venv --constraints constraints.txt boto3
 
 # The dashboard listens on the head's loopback only: `ray dashboard cluster.yaml` tunnels to it.
-# Unless its agents' ports are given, Ray gives up on a node whose agents are slow to start.
 head_start_ray_commands:
   - ray stop
   - >-
     ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076
-    --dashboard-agent-grpc-port=8077 --metrics-export-port=8078 --runtime-env-agent-port=8079
     --autoscaling-config=~/ray_bootstrap_config.yaml --dashboard-host=127.0.0.1 --disable-usage-stats
 worker_start_ray_commands:
   - ray stop
-  - >-
-    ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076
-    --dashboard-agent-grpc-port=8077 --metrics-export-port=8078 --runtime-env-agent-port=8079
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

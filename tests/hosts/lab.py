@@ -23,9 +23,6 @@ UV = ROOT / ".tools" / "bin" / "uv"  # as `make` installs it
 UNSHARE = ["unshare", "--net", "--pid", "--mount", "--uts", "--ipc", "--fork", "--kill-child"]
 SUBNET, HOME, PATIENCE = "10.77.0", "/home/node", 900  # the limit only keeps a test from hanging
 SWITCH = f"{SUBNET}.1"
-# Unless these are given, Ray gives up on a node whose agents are slow to start on a busy machine.
-AGENT_PORTS = "--dashboard-agent-grpc-port 8077 --metrics-export-port 8078"
-AGENT_PORTS += " --runtime-env-agent-port 8079"
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 # What a host has before metafarm is installed on it. Nothing in it may look beyond the hosts.
 BARE = {
@@ -219,13 +216,23 @@ class Host:
                     found.append(process)
         return found
 
+    def start_ray(self, command, **environment):
+        """On a busy machine Ray may miss a start-up deadline that cannot be set, so try again."""
+        for _ in range(4):
+            (started := self.start(command, **environment)).finish(None)
+            if "timed out during startup" not in started.said:
+                break
+            self.run("ray stop --force")
+        started.finish()
+
     def start_head(self, cpus=0):
-        options = f"--dashboard-host 127.0.0.1 --disable-usage-stats {AGENT_PORTS}"
-        self.run(f"ray start --head --port 6379 --num-cpus {cpus} {options}")
+        options = "--dashboard-host 127.0.0.1 --disable-usage-stats"
+        self.start_ray(f"ray start --head --port 6379 --num-cpus {cpus} {options}")
 
     def join(self, head, cpus=1, gpus=0):
-        resources = f"--num-cpus {cpus} --num-gpus {gpus}"
-        self.run(f"ray start --address {head.address}:6379 {resources} {AGENT_PORTS}")
+        self.start_ray(
+            f"ray start --address {head.address}:6379 --num-cpus {cpus} --num-gpus {gpus}"
+        )
 
     def _unroutable_packets(self):
         """The kernel counts each attempt to reach an address that is not a test host's."""

@@ -68,7 +68,7 @@ class Cloud:
             "RAY_OVERRIDE_RESOURCES": json.dumps(self.types[kind]["resources"]),
         }
         for command in CONFIG[f"{'head' if kind == 'head' else 'worker'}_start_ray_commands"]:
-            host.run(command, **environment)
+            host.start_ray(command, **environment)
 
     def workers(self):
         instances = json.loads(self.head.path("instances.json").read_text())
