@@ -50,7 +50,7 @@ test-hosts: .venv/installed-dev
 	$(BIN)/pip download --quiet --dest .tools/wheels uv==$$(.tools/bin/uv --version | cut -d' ' -f2)
 	$(BIN)/metafarm setup meep
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/hosts/test_*.py tests/hosts/proof_*.py
-	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/hosts.py
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/scaling.py
 
 # Writes the API reference from the docstrings.
 docs: .venv/installed

@@ -1,6 +1,6 @@
 """Throughput as test hosts are added to a cluster, with a solver that only waits. Run it as root.
 
-python benchmarks/hosts.py
+python benchmarks/scaling.py
 """
 
 import sys
@@ -12,7 +12,7 @@ sys.path += [str(TESTS), str(TESTS / "plugins")]
 
 from hosts.lab import Lab  # noqa: E402
 
-HOSTS, CORES, JOB_SECONDS, JOBS_PER_CORE = (1, 2, 4, 8), 2, 0.5, 120
+HOSTS, CORES, JOB_SECONDS, JOBS_PER_CORE = (1, 2, 4, 8), 2, 0.5, 100
 MEASURE = """
 import time, metafarm, numpy
 from helpers import scripted_study
