@@ -21,7 +21,7 @@ from helpers import (
     named,
     patterned,
     rows,
-    run,
+    run_here,
     saved,
     scripted_study,
     start,
@@ -36,87 +36,56 @@ def ours(text):
     return named(living(psutil.Process().children(recursive=True)), text)
 
 
-class Sweep:
-    """One `simulate` command, and the rows that it should end with."""
+def test_a_sweep_ends_with_the_rows_of_a_clean_run_whatever_happens(cluster, tmp_path):
+    """Three drivers meet the faults in turn, since a driver and its actors are slow to start.
 
-    def __init__(self, cluster, folder, milliseconds=60):
-        self.out, self.expected = folder / "out", folder / "expected"
-        self.study = scripted_study(milliseconds)
-        self.command = ["simulate", saved(self.study, folder), "--out", self.out, "--grid"]
-        self.command += [
-            "--solver",
-            "scripted",
-            "--accuracy",
-            "draft",
-            "--address",
-            cluster.address,
-        ]
+    The faults that a driver must survive all strike the last one, which has to finish every row.
+    """
+    study, out, kept = scripted_study(150), tmp_path / "out", []
+    command = ["simulate", saved(study, tmp_path), "--out", out, "--grid", "--solver", "scripted"]
+    command += ["--accuracy", "draft", "--address", cluster.address]
 
-    def start(self):
-        driver = start(*self.command)
-        self.early = wait_for(lambda: committed(self.out), "the first rows")
-        return driver
+    def pause_after_more_rows(driver):
+        before = len(committed(out))
+        driver.resume()
+        wait_for(lambda: len(committed(out)) > before, "more rows")
+        driver.suspend()
+        kept.append(set(committed(out)))
+        assert len(kept[-1]) < 90, "too few jobs are left for the next fault to strike"
 
-    def check(self):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(stand_ins.time, "sleep", lambda seconds: None)
-            make_dataset(self.study, grid(load_study(self.study).space), self.expected)
-        assert rows(self.out) == rows(self.expected)
-        assert set(self.early) < set(committed(self.out))
-        assert not open_dataset(self.out).failures()
-        wait_for(lambda: not ours("ray::Worker"), "the actors to leave")
+    # The disk fills: the kernel refuses a shard part-way.
+    pause_after_more_rows(driver := start(*command))
+    driver.rlimit(psutil.RLIMIT_FSIZE, (1000, 1000))
+    driver.resume()
+    assert f"Cannot write {out}/part-" in finish(driver, 1)
+    assert not list(out.glob(".*.tmp"))
 
-
-@pytest.fixture
-def sweep(cluster, tmp_path):
-    return Sweep(cluster, tmp_path)
-
-
-def test_a_killed_actor(sweep):
-    driver = sweep.start()
-    ours("ray::Worker")[0].kill()
-    finish(driver)
-    sweep.check()
-
-
-def test_a_lost_node_and_a_new_one(cluster, tmp_path):
-    sweep = Sweep(cluster, tmp_path, 100)
-    driver = sweep.start()
-    for node in list(cluster.worker_nodes):
-        cluster.remove_node(node, allow_graceful=False)
-    cluster.add_worker()
-    cluster.add_worker()
-    finish(driver)
-    sweep.check()
-
-
-def test_a_killed_driver(sweep):
-    driver = sweep.start()
+    # A second command is refused, and then the first is killed.
+    pause_after_more_rows(driver := start(*command))
+    assert "Another command is writing" in run_here(*command, status=1)
     driver.kill()
     finish(driver, -signal.SIGKILL)
     wait_for(lambda: not ours("ray::Worker"), "the actors to leave")
-    done = len(committed(sweep.out))
-    assert f"{101 - done} are new" in run(*sweep.command)
-    sweep.check()
 
+    # An actor is killed, and later every node is lost and replaced.
+    left = 101 - len(committed(out))
+    pause_after_more_rows(driver := start(*command))
+    ours("ray::Worker")[0].kill()
+    pause_after_more_rows(driver)
+    for node in list(cluster.worker_nodes):
+        cluster.remove_node(node, allow_graceful=False)
+    driver.resume()
+    cluster.add_worker()
+    cluster.add_worker()
+    assert f"{left} are new" in finish(driver)
 
-def test_two_drivers(sweep):
-    first = sweep.start()
-    first.suspend()
-    said = run(*sweep.command, status=1)
-    first.resume()
-    finish(first)
-    assert "Another command is writing" in said
-    sweep.check()
-
-
-def test_a_full_disk(sweep):
-    driver = sweep.start()
-    driver.rlimit(psutil.RLIMIT_FSIZE, (1000, 1000))  # the kernel now refuses a shard part-way
-    assert f"Cannot write {sweep.out}/part-" in finish(driver, 1)
-    assert not list(sweep.out.glob(".*.tmp"))
-    run(*sweep.command)
-    sweep.check()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stand_ins.time, "sleep", lambda seconds: None)
+        make_dataset(study, grid(load_study(study).space), tmp_path / "clean")
+    assert rows(out) == rows(tmp_path / "clean")
+    assert all(earlier < set(committed(out)) for earlier in kept)
+    assert not open_dataset(out).failures()
+    wait_for(lambda: not ours("ray::Worker"), "the actors to leave")
 
 
 def test_a_killed_meep(cluster, tmp_path):
@@ -136,7 +105,7 @@ def test_structures_that_hang_or_crash_every_time_fail_alone(cluster, tmp_path):
     cues = [*range(30), stand_ins.HANGS, stand_ins.ABORTS, *range(30, 60)]
     np.savetxt(tmp_path / "points.csv", cues, header="cue", comments="")
     out = tmp_path / "out"
-    said = run(
+    said = run_here(
         *("simulate", saved(scripted_study(), tmp_path), "--out", out, "--solver", "scripted"),
         *("--points", tmp_path / "points.csv", "--timeout", 1, "--address", cluster.address),
         status=1,
@@ -147,14 +116,14 @@ def test_structures_that_hang_or_crash_every_time_fail_alone(cluster, tmp_path):
         f["parameters"]["cue"]: (f["cause"], f["attempts"]) for f in open_dataset(out).failures()
     }
     assert found == {stand_ins.HANGS: ("timeout", 3), stand_ins.ABORTS: ("crash", 3)}
-    assert "timeout: 1" in run("info", out)
+    assert "timeout: 1" in run_here("info", out)
     wait_for(lambda: not ours("ray::Worker"), "the actors to leave")
 
 
 def test_a_job_that_fits_on_no_node_is_refused(cluster, tmp_path):
     study = saved(scripted_study(step=3e9), tmp_path)
     options = ("--grid", "--solver", "scripted", "--address", cluster.address)
-    said = run("simulate", study, "--out", tmp_path / "out", *options, status=1)
+    said = run_here("simulate", study, "--out", tmp_path / "out", *options, status=1)
     assert "needs about 3.0 GB" in said
     assert "the largest has 2.1 GB" in said
 
@@ -185,7 +154,7 @@ def test_a_submitted_job_needs_no_shared_files_and_can_be_audited(cluster, tmp_p
     assert cluster.webui_url in said
     (tmp_path / "mask.csv").unlink()
     plot = tmp_path / "audit.png"
-    said = run("audit", out, "--solver", "meep", "--plot", plot, "--address", cluster.address)
+    said = run_here("audit", out, "--solver", "meep", "--plot", plot, "--address", cluster.address)
     differences = [float(line.split()[2]) for line in said.splitlines() if line.startswith("t_")]
     assert len(differences) == 8
     assert 0 < max(differences) < 0.01

@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 
-from helpers import finish, make_dataset, rows, run, saved, scripted_study, start, wait_for
+from helpers import finish, make_dataset, rows, run_here, saved, scripted_study, start, wait_for
 from metafarm import open_dataset
 from metafarm.common import locks
 from metafarm.common.errors import DatasetError
@@ -33,7 +33,7 @@ def test_a_dataset_on_s3_survives_its_driver(cluster, tmp_path):
     driver.kill()
     finish(driver, -signal.SIGKILL)
     early = rows(out)
-    run(*command)
+    run_here(*command)
     assert len({row["id"] for row in rows(out)}) == len(rows(out)) == 101
     assert all(row in rows(out) for row in early[:3])
     assert not [name for name in Folder.at(out).names() if name.startswith("_lease")]
