@@ -87,10 +87,10 @@ def addable_nodes() -> list[Resources]:
             live[node["Labels"].get("ray.io/node-group", "")].append(node["Resources"])
     most = config.get("max_workers", MOST_NODES)
     room = min(most - sum(map(len, live.values())), MOST_NODES)
-    nodes = []
+    nodes: list[Resources] = []
     for name, kind in config["available_node_types"].items():
         # Ray's local provider states no resources, so its nodes are taken to be all alike.
-        resources = kind.get("resources") or next(iter(live[name] or live_nodes()), {"CPU": 1})
+        resources = kind.get("resources") or next(iter(live[name] or live_nodes()), {"CPU": 1.0})
         limit = kind.get("max_workers", 0 if name == config["head_node_type"] else most)
         nodes += [resources] * min(limit - len(live[name]), room)
     return _usable(nodes)
