@@ -22,9 +22,9 @@ from metafarm.formats.campaign import RECORD, Record
 from metafarm.plots import png
 from metafarm.run.replay import Replay
 from metafarm.study.sampling import sample
-from metafarm_training.campaign import rounds
-from metafarm_training.campaign.options import Options, make_plan
-from metafarm_training.campaign.report import compare_curves
+from metafarm_training.campaigns import rounds
+from metafarm_training.campaigns.options import Options, make_plan
+from metafarm_training.campaigns.report import compare_curves
 from metafarm_training.evaluation.figures import learning_curves
 from metafarm_training.fitting.placement import in_process
 

@@ -24,7 +24,7 @@ import numpy as np
 
 import metafarm
 from common import header, row
-from metafarm.common.errors import InputError, SolverError, StudyError
+from metafarm.errors import InputError, SolverError, StudyError
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests" / "solvers"))

@@ -31,13 +31,13 @@ CASES = [  # study, accuracy and structures
 ]
 WORKER = """
 import sys, time
+from importlib import import_module
 from metafarm import load_study
-from metafarm.solvers import SolverSpec
 from metafarm.study.sampling import sample
 for line in sys.stdin:
     name, accuracy, count = line.split()
     study = load_study(name)
-    solver = SolverSpec("yee", study.settings(accuracy)).build_on_cpu()
+    solver = import_module(sys.argv[1]).YeeSolver(study.settings(accuracy))
     points, began = sample(study.space, int(count)), time.process_time()
     found = [solver.solve(study.scene(point)).scattering["x"] for point in points]
     most = max((s.transmittance + s.reflectance).max() for s in found)
@@ -48,7 +48,9 @@ for line in sys.stdin:
 def start(farm):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     environment = os.environ | {"PYTHONPATH": str(farm)}
-    return subprocess.Popen([sys.executable, "-c", WORKER], env=environment, **pipes)
+    (engine,) = farm.glob("metafarm/solvers/**/yee")
+    module = ".".join(engine.relative_to(farm).parts)
+    return subprocess.Popen([sys.executable, "-c", WORKER, module], env=environment, **pipes)
 
 
 def ask(worker, case):

@@ -16,8 +16,8 @@ from click.testing import CliRunner
 
 from metafarm import load_study, open_dataset
 from metafarm.cli import app
-from metafarm.common.errors import MetafarmError
 from metafarm.common.storage import Folder
+from metafarm.errors import MetafarmError
 from metafarm.run.conformance import cell_study
 from metafarm.run.generate import generate
 from metafarm.solvers import SolverSpec

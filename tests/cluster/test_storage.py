@@ -8,9 +8,9 @@ import pytest
 from helpers import finish, make_dataset, rows, run_here, saved, scripted_study, start, wait_for
 from metafarm import open_dataset
 from metafarm.common import locks
-from metafarm.common.errors import DatasetError
 from metafarm.common.locks import exclusive
 from metafarm.common.storage import Folder
+from metafarm.errors import DatasetError
 
 
 def test_a_dataset_on_s3_survives_its_driver(cluster, tmp_path):

@@ -10,9 +10,9 @@ import stand_ins
 
 from helpers import committed, make_dataset, patterned, rectangle, rows, scripted_study
 from metafarm import load_study, open_dataset, solve, summarise
-from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder
 from metafarm.dataset import open_writer
+from metafarm.errors import DatasetError
 from metafarm.run.generate import generate
 from metafarm.solvers import SolverSpec
 from metafarm.study.sampling import grid

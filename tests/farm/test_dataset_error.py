@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 
 import metafarm
 from helpers import film_study, patterned, rectangle, rows
-from metafarm.common.errors import SolverError
+from metafarm.errors import SolverError
 from metafarm.formats.measured_error import MeasuredError
 from metafarm.run.checker_choice import choose_checker
 from metafarm.run.second_solution import settings_for_check

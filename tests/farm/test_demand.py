@@ -2,7 +2,7 @@
 
 import pytest
 
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.fleet.demand import Needs, threads_for, workers_wanted
 from metafarm.solvers.estimate import Estimate
 

@@ -10,7 +10,7 @@ from scipy.io import savemat
 
 from helpers import film_study, make_dataset, run, saved
 from metafarm import export_dataset, import_dataset, load_study, open_dataset
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study.sampling import sample
 
 STUDY = film_study() | {"light": film_study()["light"] | {"wavelengths": [1200, 1000]}}

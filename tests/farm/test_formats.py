@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder
+from metafarm.errors import DatasetError
 from metafarm.formats.campaign import CAMPAIGN_FORMAT
 from metafarm.formats.design import DESIGN_FORMAT, DEVICE_FORMAT
 from metafarm.formats.model import MODEL_FORMAT

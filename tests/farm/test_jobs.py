@@ -10,8 +10,8 @@ import stand_ins
 
 from helpers import scripted_study
 from metafarm import load_study
-from metafarm.common.errors import LicenceBusy, SolverError
 from metafarm.common.storage import Folder
+from metafarm.errors import LicenceBusy, SolverError
 from metafarm.fleet.backlog import Task
 from metafarm.fleet.members import Call, Member
 from metafarm.fleet.worker import run_batch

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from metafarm import figure_of_merit
-from metafarm.common.errors import InputError
 from metafarm.dataset.schema import list_column
+from metafarm.errors import InputError
 from metafarm.objectives.goals import objective_for, resonance_at
 from served_data import WAVELENGTHS, fin_outputs, fins, write
 

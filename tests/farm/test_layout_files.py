@@ -11,11 +11,11 @@ from scipy.spatial import KDTree
 
 from helpers import patterned, rectangle
 from metafarm import load_study
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
 from metafarm.devices.lattice import Aperture, Lattice
 from metafarm.devices.layout import Layout, Placed
 from metafarm.devices.layout_files import mask_notes, write_layout
+from metafarm.errors import InputError
 
 SIZES = np.array([[100.0, 120, 140], [160, 180, 200]])
 

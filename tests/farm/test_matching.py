@@ -7,7 +7,6 @@ import pytest
 
 from helpers import patterned, rectangle
 from metafarm import load_study
-from metafarm.common.errors import InputError
 from metafarm.devices.lattice import Aperture
 from metafarm.devices.lens import aim
 from metafarm.devices.lens_design import lay_out
@@ -15,6 +14,7 @@ from metafarm.devices.library import Library
 from metafarm.devices.matching import Lookup, Rules, Search, phase_coverage
 from metafarm.devices.profiles import read_profile
 from metafarm.devices.wanted import Zone
+from metafarm.errors import InputError
 from metafarm.optics.focus import find_peak
 
 WIDTHS = np.linspace(50, 350, 61)

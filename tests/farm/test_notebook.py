@@ -11,7 +11,7 @@ import pytest
 
 import metafarm
 from helpers import wait_for
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.solvers.fdtd.meep import install
 
 

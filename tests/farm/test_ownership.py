@@ -11,9 +11,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from helpers import make_dataset, scripted_study
-from metafarm.common.errors import DatasetError, ForeignFile
 from metafarm.common.ownership import KEYS
 from metafarm.common.storage import Folder
+from metafarm.errors import DatasetError, ForeignFile
 from metafarm.plots import png
 
 TESTS = Path(__file__).parents[1]

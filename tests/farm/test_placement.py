@@ -9,8 +9,8 @@ import pytest
 import metafarm
 from helpers import film_study, living, make_dataset, named, rows, scripted_study
 from metafarm import load_study
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
+from metafarm.errors import InputError
 from metafarm.jobs import local
 from metafarm.jobs.helper_process import Helper
 from metafarm.jobs.local import Local

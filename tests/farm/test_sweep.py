@@ -13,7 +13,7 @@ import tmm
 import metafarm
 from helpers import film_study, scripted_study
 from metafarm import jobs
-from metafarm.common.errors import InputError, SolverError
+from metafarm.errors import InputError, SolverError
 from metafarm.response import Response
 
 FILM = film_study() | {"constraints": ["a + b < 400"]}

@@ -8,8 +8,8 @@ import pytest
 from scipy.io import savemat
 
 from metafarm import export_dataset, import_dataset, open_dataset
-from metafarm.common.errors import InputError
 from metafarm.dataset.exchange import array_files, naming
+from metafarm.errors import InputError
 
 T = {"T": "transmittance_x"}
 LENGTH, WIDTH, BAND = np.array([100.0, 200]), np.array([90.0, 120, 150]), np.arange(660.0, 750, 25)

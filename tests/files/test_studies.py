@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from metafarm import load_study, solve
-from metafarm.common.errors import InputError, MetafarmError, StudyError
+from metafarm.errors import InputError, MetafarmError, StudyError
 from metafarm.study.sampling import grid, sample
 from metafarm.study.space import Space
 from metafarm.study.spec import Parameter

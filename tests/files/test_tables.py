@@ -6,8 +6,8 @@ import pytest
 
 from helpers import film_study
 from metafarm import import_dataset, load_study
-from metafarm.common.errors import InputError
 from metafarm.dataset.points import points_in_parts, read_points
+from metafarm.errors import InputError
 from metafarm.objectives.targets import read_target
 from metafarm.study.index_tables import read_permittivity
 from metafarm.study.masks import read_mask

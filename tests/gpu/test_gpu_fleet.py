@@ -10,8 +10,8 @@ import stand_ins
 
 from helpers import scripted_study
 from metafarm import load_study
-from metafarm.common.errors import SetupError
 from metafarm.dataset import Failure, Row
+from metafarm.errors import SetupError
 from metafarm.fleet import Fleet, connect
 from metafarm.jobs.rows import RowJob, Rows
 from metafarm.solvers import SolverSpec

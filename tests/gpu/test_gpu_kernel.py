@@ -16,7 +16,7 @@ import pytest
 
 from helpers import patterned, rectangle, scene_of
 from metafarm import Cut, load_study
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.jobs import in_process
 from metafarm.jobs.rows import RowJob, Rows
 from metafarm.run.conformance import CASES, SCALE

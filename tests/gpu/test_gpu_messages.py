@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.run import doctor
 from metafarm.solvers.fdtd.yee import gpu
 

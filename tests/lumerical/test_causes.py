@@ -3,7 +3,7 @@
 import pytest
 
 from lumerical.scenes import film
-from metafarm.common.errors import LicenceBusy, SetupError
+from metafarm.errors import LicenceBusy, SetupError
 from metafarm.solvers.fdtd.lumerical import LumericalSolver, session
 
 EXPIRED = "FlexNet: Feature has expired. Feature: lumerical_solve"

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import metafarm
 from lumerical.waves import given_orders
 from metafarm.cli import app
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 
 AWKWARD = 'gold\\"); system("ls"); # é'
 TOKEN = r'"(?:[^"\\\n]|\\["\\])*"|\[[^]]*]|[-+.\de]+(?=[,)])|\w+|[(),;]'

@@ -12,7 +12,7 @@ import pytest
 from lumerical.scenes import METAL, film, patterned
 from lumerical.vocabulary import OBJECTS
 from lumerical.waves import given_orders
-from metafarm.common.errors import LicenceBusy, SetupError, SolverCrash, SolverError
+from metafarm.errors import LicenceBusy, SetupError, SolverCrash, SolverError
 from metafarm.scene import Layer
 from metafarm.solvers.fdtd.lumerical import LumericalSolver
 from metafarm.solvers.fdtd.lumerical.session import load_package

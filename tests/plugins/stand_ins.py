@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from metafarm.common.errors import LicenceBusy, SetupError, SolverError
+from metafarm.errors import LicenceBusy, SetupError, SolverError
 from metafarm.response import Response, Scattering
 from metafarm.solvers.estimate import Estimate
 

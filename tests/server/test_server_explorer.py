@@ -14,7 +14,7 @@ from metafarm import campaign, load_model, open_dataset, simulate
 from metafarm.common.storage import Folder
 from metafarm.dataset.schema import PROGRESS
 from metafarm.formats.campaign import Record
-from metafarm_training.campaign import running
+from metafarm_training.campaigns import running
 from metafarm_training.data.examples import load_examples
 from metafarm_training.fitting.placement import in_process
 from metafarm_training.fitting.train import train_on

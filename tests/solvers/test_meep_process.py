@@ -7,7 +7,7 @@ import pytest
 
 from helpers import living, named, patterned, rectangle, scene_of, wait_for
 from metafarm import setup_meep
-from metafarm.common.errors import SetupError, SolverCrash
+from metafarm.errors import SetupError, SolverCrash
 from metafarm.run.conformance import CASES, cell_study
 from metafarm.solvers.fdtd.grid.run import Run
 from metafarm.solvers.fdtd.meep import MeepSolver

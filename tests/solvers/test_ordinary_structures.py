@@ -14,7 +14,7 @@ import yaml
 import metafarm
 from helpers import make_dataset, patterned, rectangle, scene_of
 from metafarm import Cut, load_study
-from metafarm.common.errors import MetafarmError
+from metafarm.errors import MetafarmError
 from metafarm.response.resonances import find_resonances
 from metafarm.run.conformance import cell_study
 from metafarm.solvers import layered

@@ -14,7 +14,7 @@ from test_conformance import rcwa as published
 import metafarm
 from helpers import patterned, rectangle, scene_of
 from metafarm import Cut
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.run.conformance import CASES, cell_study
 from metafarm.solvers import SolverSpec, layered
 from metafarm.solvers.rcwa import RcwaSolver

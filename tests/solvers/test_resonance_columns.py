@@ -9,7 +9,7 @@ import yaml
 from scipy.optimize import newton
 
 from metafarm import find_resonances, load_study, solve
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.solvers import SolverSpec
 
 CASES = Path(__file__).parent / "cases"

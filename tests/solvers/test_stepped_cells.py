@@ -8,7 +8,7 @@ from reference_crystals import berreman, turned_tensor
 
 from helpers import patterned, rectangle, scene_of
 from metafarm import Cut, load_study
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.response import grazing
 from metafarm.run.conformance import cell_study
 from metafarm.solvers import SolverSpec, layered

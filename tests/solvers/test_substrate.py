@@ -7,7 +7,7 @@ import pytest
 import tmm
 
 from helpers import rectangle, scene_of
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.run.conformance import cell_study
 from metafarm.scene import AIR, PEC, Layer, Light, Medium, Scene, Substrate
 from metafarm.solvers import SolverSpec, solve_scene

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from metafarm import define_study, load_study
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.scene.regions import moved, wrap
 from metafarm.study import Study
 from metafarm.study.dimensions import dimension_of

@@ -9,7 +9,7 @@ import shapely
 
 from helpers import patterned, rectangle, saved
 from metafarm import load_study
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study.dimensions import dimension_of
 from metafarm.study.sampling import sample
 from metafarm.study.scaling import scaled_laterally

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from metafarm import load_study
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.solvers.fdtd.poles import fit_whole_band
 from metafarm.study import Study, built_in_studies
 

@@ -4,7 +4,7 @@ from refractiveindex import RefractiveIndexMaterial
 
 from helpers import saved
 from metafarm import load_study
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.run.conformance import cell_study
 from metafarm.solvers.fdtd.poles import fit_whole_band
 from metafarm.study.loading import at_wavelengths

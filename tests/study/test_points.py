@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from metafarm import load_study
-from metafarm.common.errors import InputError
 from metafarm.dataset.points import read_points
+from metafarm.errors import InputError
 from metafarm.study.sampling import grid, sample
 from metafarm.study.space import Space
 from metafarm.study.spec import Parameter

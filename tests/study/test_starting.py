@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from helpers import patterned, rectangle, run
 from metafarm import MetafarmError, define_study, load_study, new_study, search_materials
-from metafarm.common.errors import InputError, StudyError
+from metafarm.errors import InputError, StudyError
 from metafarm.scene.symmetry import is_copy
 from metafarm.study.loading import BUILT_IN, built_in_studies
 from metafarm.study.schema import study_schema

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import metafarm
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 
 WAVELENGTHS = np.linspace(500, 700, 5)
 FILM = {

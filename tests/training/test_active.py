@@ -7,17 +7,17 @@ import pytest
 
 from helpers import committed, film_study, patterned, rectangle, scripted_study, wait_for
 from metafarm import load_model, load_study, open_dataset
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
+from metafarm.errors import InputError
 from metafarm.formats.campaign import Record
 from metafarm.jobs import in_process as simulate_here
 from metafarm.study.sampling import find_rows, grid, sample
 from metafarm.study.symmetric_copies import find_twins
-from metafarm_training.campaign.acquisition import PointChooser, disagreement_at
-from metafarm_training.campaign.options import Options, make_plan
-from metafarm_training.campaign.report import compare_curves
-from metafarm_training.campaign.rounds import run_round
-from metafarm_training.campaign.running import copy_rows
+from metafarm_training.campaigns.acquisition import PointChooser, disagreement_at
+from metafarm_training.campaigns.options import Options, make_plan
+from metafarm_training.campaigns.report import compare_curves
+from metafarm_training.campaigns.rounds import run_round
+from metafarm_training.campaigns.running import copy_rows
 from metafarm_training.fitting.placement import in_process
 
 FILM = load_study(film_study())

@@ -25,7 +25,7 @@ from helpers import (
 from installs import from_wheel_and_git, outside
 from metafarm import campaign, load_model, open_dataset
 from metafarm.cli import app
-from metafarm.common.errors import DatasetError
+from metafarm.errors import DatasetError
 
 
 def rounds(folder):

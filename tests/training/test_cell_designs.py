@@ -8,7 +8,7 @@ import pytest
 import metafarm
 from helpers import film_study
 from metafarm import load_study, solve
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.objectives.goals import band_figures, objective_for
 from metafarm.objectives.targets import read_target
 

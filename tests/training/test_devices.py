@@ -9,10 +9,10 @@ import torch
 
 import metafarm
 from metafarm import circular, load_study, solve
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
 from metafarm.dataset.points import read_points
 from metafarm.devices.library import jones_matrices
+from metafarm.errors import InputError
 from metafarm.optics.images import read_target
 from metafarm.study.sampling import sample
 from metafarm_training.data.examples import open_examples

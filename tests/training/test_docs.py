@@ -15,9 +15,9 @@ from PIL import Image
 import metafarm
 from helpers import run
 from metafarm.cli import app
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.formats.campaign import Record
-from metafarm_training.campaign.rounds import run_round
+from metafarm_training.campaigns.rounds import run_round
 from metafarm_training.fitting.placement import in_process
 from metafarm_training.recipes.recipe import load_recipe
 from served_data import serving
@@ -65,6 +65,8 @@ def commands(text):
 
 def smaller(words):
     extra = SMALLER.get(" ".join(words[: 1 + (words[0] == "design")]), "")
+    if "sensor.yaml" in words:  # its grid is small, and is drawn afterwards
+        return words
     return [word for word in words if word != "--grid"] + extra.split()
 
 
@@ -106,7 +108,7 @@ def carry_out(words):
 def test_the_manual_works_from_its_first_page_to_its_last(tmp_path, monkeypatch, gallery, no_ray):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("METAFARM_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("metafarm_training.campaign.trials.run_campaigns", in_turn)
+    monkeypatch.setattr("metafarm_training.campaigns.trials.run_campaigns", in_turn)
     shutil.copytree(gallery, "gallery")
     shutil.copytree(gallery / "nanofin" / "dataset", "runs/demo/dataset")
     for name, text in FILES.items():

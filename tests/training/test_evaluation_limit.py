@@ -1,7 +1,7 @@
 import pytest
 
 from metafarm import load_study
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm_training.evaluation.evaluate import require_room
 
 

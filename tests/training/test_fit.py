@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from learning import line_outputs, line_study, train_here, write_rows
 from metafarm import load_study
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study.sampling import sample
 from metafarm_training.data.examples import open_examples
 from metafarm_training.fitting.loop import fit

@@ -7,7 +7,7 @@ import pytest
 import metafarm
 from helpers import film_study, rows, saved
 from metafarm.cli import app
-from metafarm.common.errors import DatasetError, InputError
+from metafarm.errors import DatasetError, InputError
 
 BRIEF = {"recipe": "quick", "effort": 0.02, "accuracy": "draft"}
 

@@ -14,7 +14,7 @@ import metafarm
 from helpers import patterned, rectangle, saved
 from metafarm import design_metalens
 from metafarm.cli import app
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm_training.models.inverse import Inverse
 from metafarm_training.networks.inverse_inputs import InverseInputs
 

@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 from helpers import film_study, make_dataset, patterned, rectangle, scripted_study
 from learning import line_outputs, line_study, train_here, write_rows
 from metafarm import load_study, open_dataset, summarise
-from metafarm.common.errors import DatasetError
+from metafarm.errors import DatasetError
 from metafarm.server.app import create_app
 from metafarm.study.copy_checks import holds_at
 from metafarm.study.sampling import sample

@@ -6,10 +6,10 @@ from PIL import Image
 
 from helpers import patterned, rectangle
 from metafarm import load_study, solve
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
 from metafarm.devices.full_wave import exit_field
 from metafarm.devices.layout import Layout
+from metafarm.errors import InputError
 from metafarm.optics.far_field import FarField
 from metafarm.optics.images import likeness, read_target
 from metafarm.optics.phase_retrieval import far_field_levels

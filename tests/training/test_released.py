@@ -14,9 +14,9 @@ import pytest
 
 import metafarm
 from metafarm.cli import app
-from metafarm.common.errors import DatasetError, MetafarmError
 from metafarm.common.storage import Folder
 from metafarm.dataset.schema import Header
+from metafarm.errors import DatasetError, MetafarmError
 from metafarm.formats.campaign import Record
 from metafarm.solvers.fdtd.yee import YeeSolver
 from metafarm.study.study import Mask

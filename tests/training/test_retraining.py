@@ -6,7 +6,7 @@ import pytest
 import metafarm
 from helpers import film_study
 from learning import line_outputs, line_study, write_rows
-from metafarm.common.errors import DatasetError
+from metafarm.errors import DatasetError
 from metafarm_training.fitting.schedule import Schedule
 from metafarm_training.recipes.recipe import Recipe
 
@@ -98,7 +98,7 @@ def test_training_without_ray_resumes_to_the_same_weights(tmp_path, monkeypatch,
 def test_a_finished_campaign_follows_its_recipe_and_its_rows(tmp_path, monkeypatch):
     reports, out = [], tmp_path / "out"
     monkeypatch.setattr(
-        "metafarm_training.campaign.running.write_report",
+        "metafarm_training.campaigns.running.write_report",
         lambda folder: reports.append(metafarm.load_model(folder).provenance["job"]),
     )
 

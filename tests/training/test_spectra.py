@@ -20,7 +20,7 @@ from metafarm import (
     open_dataset,
     torch_dataset,
 )
-from metafarm.common.errors import DatasetError, InputError
+from metafarm.errors import DatasetError, InputError
 from metafarm.study.sampling import find_rows, grid, sample
 from metafarm_training.data.examples import open_examples, structure_keys
 from metafarm_training.evaluation.findings import examine_inverse

@@ -11,7 +11,7 @@ import torch
 from helpers import film_study, make_dataset, scripted_study
 from learning import train_here
 from metafarm import load_model, load_study, open_dataset, predict
-from metafarm.common.errors import DatasetError, InputError
+from metafarm.errors import DatasetError, InputError
 from metafarm.objectives.goals import objective_for
 from metafarm.study.sampling import sample
 from metafarm_training.models.screening import screen

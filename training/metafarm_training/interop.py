@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset, StackDataset
 
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Location
 from metafarm.dataset.exchange.exporting import export_folder
+from metafarm.errors import InputError
 from metafarm.study.sampling import sample
 from metafarm_training.data.examples import Datasets, open_examples
 from metafarm_training.models.loading import load_surrogate

@@ -11,7 +11,7 @@ from rich.markup import escape
 from metafarm.cli import campaigns, cells, devices, files, inspection, simulating, training  # noqa: F401
 from metafarm.cli.commands import app, design, setup
 from metafarm.cli.output import LogHandler, console
-from metafarm.common.errors import MetafarmError
+from metafarm.errors import MetafarmError
 
 app.add_command(design)
 app.add_command(setup)

@@ -83,9 +83,8 @@ class Command(click.Command):
         settings = _reading(name, argument.types) | {"required": required}
         if name in self.positional:
             count = -1 if settings.pop("multiple", False) else 1
-            return click.Argument(
-                [name], nargs=count, **settings | {"metavar": self.flags.get(name)}
-            )
+            settings["metavar"] = self.flags.get(name)
+            return click.Argument([name], nargs=count, **settings)
         flag = self.flags.get(name, f"--{name.replace('_', '-')}")
         if settings["type"] is bool:
             flag += f"/--no-{flag[2:]}"

@@ -5,7 +5,7 @@ from pathlib import Path
 import metafarm
 from metafarm.cli.commands import Call, app
 from metafarm.cli.output import print_table
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 
 
 @app.wraps("new_study")

@@ -5,8 +5,8 @@ from typing import Literal
 
 from metafarm.cli.commands import Call, app
 from metafarm.cli.output import print_table
-from metafarm.common.errors import DatasetError, SetupError
 from metafarm.common.progress import duration
+from metafarm.errors import DatasetError, SetupError
 
 
 @app.wraps("show")

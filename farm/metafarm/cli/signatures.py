@@ -124,7 +124,7 @@ def _definition(module: str, name: str) -> tuple[str, ast.stmt] | None:
 @cache
 def _imports(module: str) -> dict[str, tuple[str, str]]:
     """Map each name that a module imports to the module and the name that it comes from."""
-    found = {}
+    found: dict[str, tuple[str, str]] = {}
     for node in _statements(module):
         if isinstance(node, ast.ImportFrom):
             # Only the lists of public names import relatively, and they lie atop their packages.

@@ -2,8 +2,8 @@
 
 from metafarm.cli.commands import Call, app, setup
 from metafarm.cli.output import print_table
-from metafarm.common.errors import SolverError
 from metafarm.common.progress import duration, progress_bar
+from metafarm.errors import SolverError
 from metafarm.jobs.helper_process import start_early
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from metafarm.common.errors import InputError
 from metafarm.common.units import GIGAHERTZ, KNOWN, NANOMETRES, unit_named
+from metafarm.errors import InputError
 
 
 def _spelled(words: str, *patterns: str) -> list[str]:

@@ -16,8 +16,8 @@ import psutil
 from filelock import FileLock, Timeout
 
 from metafarm.common import ownership
-from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder
+from metafarm.errors import DatasetError
 
 LEASE, LEASE_SECONDS = "_lease-", 60.0
 WAIT_SECONDS = 3.0  # for a process that was just killed to be gone

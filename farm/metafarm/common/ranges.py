@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 
 # The least and the greatest value of a numerical option, by its name.
 POSITIVE = (1e-9, None)

@@ -20,7 +20,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from metafarm.common import ownership
-from metafarm.common.errors import DatasetError, ForeignFile
+from metafarm.errors import DatasetError, ForeignFile
 
 S3 = "s3://"
 ENDS_BYTES = 8 << 20  # enough for the footer of a Parquet file with billions of rows

@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from metafarm.common.columns import folded, meaning, split_title
-from metafarm.common.errors import InputError
 from metafarm.common.units import KNOWN, unit_named
+from metafarm.errors import InputError
 
 type Line = tuple[int, str]  # with its line number
 type Row = tuple[int, list[str]]

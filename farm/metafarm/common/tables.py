@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from metafarm.common.arrays import Complex, Real
 from metafarm.common.columns import AXES, Column, find_column, meaning, split_title
-from metafarm.common.errors import InputError
 from metafarm.common.table_layout import Row, find_layout, parse_number, split_rows
 from metafarm.common.text import read_lines
 from metafarm.common.units import GIGAHERTZ, KNOWN, unit_named
+from metafarm.errors import InputError
 
 MAX_BYTES = 32 << 20  # the largest table that is read whole; it takes up to 40 times that
 HEAD_LINES, HEAD_CHARACTERS = 1000, 1 << 20  # the header must lie within these

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import chardet
 
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 SAMPLE_BYTES = 1 << 20

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 
 NANOMETRES_TIMES_GHZ = 299_792_458.0
 NANOMETRES_TIMES_EV = 1239.841984

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.common.storage import S3
 from metafarm.common.tables import table_parts
 from metafarm.dataset import open_dataset
 from metafarm.dataset.remote import is_url
 from metafarm.dataset.schema import points_of
+from metafarm.errors import InputError
 from metafarm.study import Study
 from metafarm.study.listed import listed_points
 from metafarm.study.sampling import require_room

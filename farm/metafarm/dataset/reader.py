@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from metafarm.common.arrays import Complex, Real
-from metafarm.common.errors import DatasetError, InputError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.remote import Served, is_url
 from metafarm.dataset.schema import (
@@ -26,6 +25,7 @@ from metafarm.dataset.schema import (
     matrix,
     points_of,
 )
+from metafarm.errors import DatasetError, InputError
 from metafarm.study import Study
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ import pyarrow as pa
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder
+from metafarm.errors import DatasetError
 
 if TYPE_CHECKING:
     import httpx2

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.response import grazing
 from metafarm.solvers import SolverSpec
 from metafarm.solvers.settings import Settings

@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 
-from metafarm.common.errors import DatasetError
 from metafarm.common.locks import exclusive
 from metafarm.common.storage import Folder
 from metafarm.dataset.reader import SHARD, CorruptShard, Dataset
@@ -23,6 +22,7 @@ from metafarm.dataset.schema import (
     digest,
     encode,
 )
+from metafarm.errors import DatasetError
 
 COMMIT_SECONDS = 20.0  # the most finished work that a crash can cost
 COMMIT_BYTES, COMMIT_ROWS = 64 << 20, 20_000

@@ -10,8 +10,8 @@ import shapely
 from shapely.affinity import rotate
 
 from metafarm.common.arrays import Flags, Integers, Real
-from metafarm.common.errors import InputError
 from metafarm.devices.lattice import Lattice
+from metafarm.errors import InputError
 from metafarm.scene import Macrocell, Medium, Scene, paint
 from metafarm.scene.regions import Region, moved
 from metafarm.study import Study

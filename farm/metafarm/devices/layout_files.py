@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 import shapely
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import InputError
 from metafarm.common.units import NANOMETRES
 from metafarm.dataset.schema import PARQUET, parameter_columns
 from metafarm.devices.gdsii import GdsWriter
 from metafarm.devices.layout import Placed, numbered_regions
 from metafarm.devices.oasis import OasisWriter
+from metafarm.errors import InputError
 from metafarm.scene.regions import moved
 from metafarm.study import Study
 

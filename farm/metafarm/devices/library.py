@@ -8,11 +8,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from metafarm.common.arrays import Complex, Real
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
 from metafarm.dataset import Dataset
 from metafarm.dataset.schema import matrix, points_of
 from metafarm.devices.lattice import Lattice
+from metafarm.errors import InputError
 from metafarm.run.checks import check
 from metafarm.solvers import SolverSpec
 from metafarm.study import Study, sampling

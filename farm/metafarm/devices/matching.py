@@ -12,10 +12,10 @@ from typing import Self
 import numpy as np
 
 from metafarm.common.arrays import Complex, Flags, Integers, Real
-from metafarm.common.errors import InputError
 from metafarm.devices import spacing
 from metafarm.devices.library import Library
 from metafarm.devices.spacing import HALF_TURN
+from metafarm.errors import InputError
 from metafarm.optics.polarization import jones_element
 
 LEVELS = 64  # of phase in a lookup table; rounding to them costs 0.08% of the light

@@ -14,9 +14,9 @@ import numpy as np
 from scipy.interpolate import RegularGridInterpolator, make_interp_spline
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.common.tables import Table, read_table
 from metafarm.common.units import NANOMETRES, to_radians
+from metafarm.errors import InputError
 from metafarm.study.constraints import evaluate_on_arrays
 from metafarm.study.expressions import RESERVED, parse
 

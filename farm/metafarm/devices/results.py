@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import DatasetError
 from metafarm.common.locks import exclusive
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Content, Folder, Location, as_json, uninterrupted
 from metafarm.devices.layout import Placed
 from metafarm.devices.layout_files import GDS, OASIS, TABLE, mask_notes, write_layout
+from metafarm.errors import DatasetError
 from metafarm.formats.design import DEVICE, DEVICE_FORMAT
 from metafarm.study import Study
 

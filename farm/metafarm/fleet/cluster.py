@@ -16,9 +16,9 @@ import psutil
 import ray
 from ray._private import ray_constants
 
-from metafarm.common.errors import SetupError
 from metafarm.common.reaper import Reaper
 from metafarm.common.scratch import watched_folder
+from metafarm.errors import SetupError
 from metafarm.fleet.launcher import HEAD, launcher_config
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.jobs.work import LARGE_SECONDS
 from metafarm.solvers.estimate import Estimate
 

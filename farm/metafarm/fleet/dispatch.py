@@ -17,7 +17,7 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from metafarm.common.errors import LicenceBusy, SetupError
+from metafarm.errors import LicenceBusy, SetupError
 from metafarm.fleet.backlog import Backlog
 from metafarm.fleet.cluster import connect, root_cause
 from metafarm.fleet.licences import Refusals

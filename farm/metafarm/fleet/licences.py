@@ -4,8 +4,8 @@ import logging
 import os
 import time
 
-from metafarm.common.errors import InputError, LicenceBusy, SetupError
 from metafarm.common.progress import duration
+from metafarm.errors import InputError, LicenceBusy, SetupError
 
 FIRST_WAIT, LONGEST_WAIT = 2.0, 120.0  # seconds between a worker's requests for a licence
 # An expired licence can look like a busy one, so the fleet gives up after so many seconds. It is

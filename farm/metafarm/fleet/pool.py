@@ -10,8 +10,8 @@ from typing import Any
 
 import ray
 
-from metafarm.common.errors import SetupError
 from metafarm.common.progress import duration
+from metafarm.errors import SetupError
 from metafarm.fleet.backlog import Backlog, Task
 from metafarm.fleet.cluster import addable_nodes, live_nodes, root_cause, spare_gpus
 from metafarm.fleet.demand import Needs, threads_for, workers_wanted

@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.fleet.cluster import root_cause
 
 ANSWER_SECONDS = 600.0  # a new node first compiles the solver's kernels

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from metafarm.common.errors import MetafarmError, SetupError
+from metafarm.errors import MetafarmError, SetupError
 from metafarm.jobs.work import EXECUTOR_ERRORS, Work, run_job
 from metafarm.solvers import Solver, SolverSpec
 

@@ -4,8 +4,8 @@ from typing import Any, NotRequired, TypedDict
 
 from pydantic import ConfigDict, with_config
 
-from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder
+from metafarm.errors import DatasetError
 from metafarm.formats.model import MODEL, ModelRecord
 from metafarm.formats.versions import Format
 

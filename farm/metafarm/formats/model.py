@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.dataset.schema import Header, digest
+from metafarm.errors import DatasetError
 from metafarm.formats.versions import Format
 
 MODEL, HISTORY, WEIGHTS = "model.json", "history.json", "weights-"

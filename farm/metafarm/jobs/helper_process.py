@@ -104,7 +104,7 @@ def _serve() -> None:
             os._exit(0)
 
     gc.disable()  # the garbage collector would add a tenth to the imports' time, and free nothing
-    from metafarm.common.errors import MetafarmError
+    from metafarm.errors import MetafarmError
     from metafarm.jobs.work import run_job
     from metafarm.solvers import AUTO, SolverSpec
 

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from contextlib import nullcontext
 from typing import Any, Protocol
 
-from metafarm.common.errors import LicenceBusy, SetupError, SolverCrash, SolverError, StudyError
+from metafarm.errors import LicenceBusy, SetupError, SolverCrash, SolverError, StudyError
 from metafarm.scene import Scene
 from metafarm.solvers import Solver, SolverSpec
 from metafarm.solvers.estimate import Estimate

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from metafarm.common.arrays import Complex, Real
-from metafarm.common.errors import InputError
 from metafarm.common.units import NANOMETRES
+from metafarm.errors import InputError
 from metafarm.objectives.spectra import band_weights, samples_in, stretches_above
 from metafarm.objectives.terms import Kind, Rows, Term, elementwise
 from metafarm.objectives.vocabulary import Vocabulary

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.dataset.schema import parameter_columns
+from metafarm.errors import InputError
 from metafarm.objectives.grammar import parse_expression, parse_objective
 from metafarm.objectives.spectra import spectra_of, spectrum_named
 from metafarm.objectives.terms import TRUE, Rows, Term, columns_of

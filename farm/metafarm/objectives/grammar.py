@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.objectives import terms
 from metafarm.objectives.functions import FUNCTIONS, Call
 from metafarm.objectives.terms import Term

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study import Study
 from metafarm.study.index_tables import EDGE
 from metafarm.study.messages import suggestion

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Location
 from metafarm.dataset import Dataset, open_dataset
+from metafarm.errors import InputError
 from metafarm.objectives.grammar import parse_expression
 from metafarm.objectives.terms import TRUE
 from metafarm.objectives.vocabulary import Vocabulary, rows_in

@@ -7,9 +7,9 @@ import numpy as np
 
 from metafarm.common.arrays import Real
 from metafarm.common.columns import AXES, PARTS, Column, axis_unit, find_axis, meaning, split_title
-from metafarm.common.errors import InputError
 from metafarm.common.tables import Table, read_table
 from metafarm.common.units import require_passive, to_ratio, to_wavelengths
+from metafarm.errors import InputError
 from metafarm.study import Study
 from metafarm.study.index_tables import EDGE
 from metafarm.study.outputs import POWERS

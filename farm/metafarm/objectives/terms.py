@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 
 # A spectrum has a value for each wavelength. A list is any other column with several values a row.
 type Kind = Literal["number", "text", "condition", "spectrum", "list"]

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.dataset.schema import matrix
+from metafarm.errors import InputError
 from metafarm.objectives.spectra import spectra_of
 from metafarm.objectives.terms import Kind, Rows, Term
 from metafarm.study import Study

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study.masks import read_picture
 
 MAX_PIXELS, LETTERS = 1 << 25, "text:"

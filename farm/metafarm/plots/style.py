@@ -7,9 +7,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from metafarm.common.errors import InputError
 from metafarm.common.ownership import PNG_SOFTWARE
 from metafarm.common.storage import Folder
+from metafarm.errors import InputError
 
 BLUE, ORANGE, INK, GREY = "#2a6fbb", "#e07b1a", "#1c2430", "#8a94a3"
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 
 from metafarm.common.arrays import Complex, Integers, Real
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Location
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import matrix
+from metafarm.errors import InputError
 from metafarm.plots.style import new_figure, png, save_png
 from metafarm.plots.sweep_rows import column_of, longest_line, rows_at, swept_parameter
 from metafarm.study import Study

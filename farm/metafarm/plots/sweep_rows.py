@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study import Study
 from metafarm.study.dimensions import names_in
 from metafarm.study.messages import suggestion

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 
 ILLUMINANTS = ("D65", "A", "E")  # daylight, an incandescent lamp, and equal power everywhere
 VISIBLE_NM = np.arange(360, 831)  # where the CIE tabulates the observer

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from metafarm.common.arrays import Complex, Flags, Integers, Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.response.resonances import Resonance
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization
@@ -94,9 +94,16 @@ class Response:
 
 
 def circular(jones: Complex, *, incoming: int = 1, outgoing: int = 1) -> Complex:
-    """Turn [..., output, input] Jones matrices from (x, y) to (left, right) circular light.
+    """Express Jones matrices in left and right circular light, instead of x and y.
 
-    Handedness follows the direction of travel: pass +1 for a wave along +z and −1 along −z.
+    Args:
+        jones: Complex matrices in the basis (x, y), as [..., output, input].
+        incoming: The direction of the incident wave, on which its handedness depends: +1 along
+            +z, and −1 along −z.
+        outgoing: The direction of the outgoing wave. In reflection it is opposite to `incoming`.
+
+    Returns:
+        The matrices in the basis (left, right), with the same shape.
     """
 
     def basis(direction: int) -> Complex:

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError, SolverError
 from metafarm.common.storage import Location
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import matrix, points_of
+from metafarm.errors import InputError, SolverError
 from metafarm.jobs.scenes import Unsolved
 from metafarm.plots import BLUE, GREY, ORANGE, new_figure, save_png, spectral_axis
 from metafarm.run.checks import solve_scenes

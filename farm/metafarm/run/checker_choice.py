@@ -9,7 +9,7 @@ import psutil
 from numpy.typing import ArrayLike
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import MetafarmError
+from metafarm.errors import MetafarmError
 from metafarm.formats.measured_error import MeasuredError, Reference
 from metafarm.run.second_solution import FINER, settings_for_check
 from metafarm.scene import Scene

@@ -16,11 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import SolverError
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Folder
 from metafarm.dataset import open_dataset
 from metafarm.dataset.schema import METADATA, Header, digest, matrix
+from metafarm.errors import SolverError
 from metafarm.jobs import Executor
 from metafarm.jobs.scenes import Scenes, Solved, Unsolved
 from metafarm.run.generate import generate

@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import MetafarmError
 from metafarm.common.locks import exclusive
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Folder
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import matrix, points_of
+from metafarm.errors import MetafarmError
 from metafarm.formats.measured_error import CheckedRow, MeasuredError
 from metafarm.jobs import Executor
 from metafarm.jobs.local import Local

@@ -12,8 +12,8 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from metafarm.common.errors import DatasetError, MetafarmError, SetupError, SolverError
 from metafarm.common.storage import Folder, Location
+from metafarm.errors import DatasetError, MetafarmError, SetupError, SolverError
 from metafarm.run.conformance import CASES, SCALE, Case
 from metafarm.solvers import Solver, SolverSpec, solver_names
 from metafarm.solvers.settings import Accuracy, Settings

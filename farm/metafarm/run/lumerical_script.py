@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from metafarm.common.errors import InputError
 from metafarm.common.units import NANOMETRES
+from metafarm.errors import InputError
 from metafarm.run.simulate import choose_solver
 from metafarm.run.solve import show
 from metafarm.scene.cell import Polarization

@@ -13,8 +13,8 @@ from typing import Any
 
 import psutil
 
-from metafarm.common.errors import InputError
 from metafarm.common.progress import duration
+from metafarm.errors import InputError
 from metafarm.jobs import Executor, Results, Work
 from metafarm.jobs.local import Local
 from metafarm.jobs.rows import typical_scene

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.common.errors import SetupError
 from metafarm.dataset import Dataset
 from metafarm.dataset.schema import Header, points_of, rows_of
+from metafarm.errors import SetupError
 from metafarm.jobs import Executor, Results, Work
 from metafarm.jobs.rows import RowJob, Rows
 from metafarm.solvers import SolverSpec

@@ -4,12 +4,12 @@ import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.points import Points, read_points
 from metafarm.dataset.reader import open_dataset
 from metafarm.dataset.remote import is_url
 from metafarm.dataset.schema import METADATA
+from metafarm.errors import InputError
 from metafarm.run.dataset_error import ERROR_BUDGET, measure_error, warn_if_large
 from metafarm.run.generate import Progress, generate
 from metafarm.run.placement import Automatic

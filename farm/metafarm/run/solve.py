@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.dataset.points import Points
+from metafarm.errors import InputError
 from metafarm.response import grazing
 from metafarm.run.placement import Automatic
 from metafarm.run.simulate import choose_solver, explain_solver

@@ -11,10 +11,10 @@ import numpy as np
 import psutil
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError, SolverError
 from metafarm.common.progress import duration, progress_bar
 from metafarm.dataset import Failure, Row
 from metafarm.dataset.points import Points, read_points
+from metafarm.errors import InputError, SolverError
 from metafarm.jobs.rows import Rows
 from metafarm.run.generate import JobPlan, Progress, counted
 from metafarm.run.placement import LONGEST_SECONDS, Automatic, usable_cores, uses_cluster

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
+from metafarm.errors import InputError
 from metafarm.plots import BLUE, ORANGE, new_figure, save_png
 from metafarm.solvers.fdtd.poles import PoleFit, fit_whole_band
 from metafarm.study import materials

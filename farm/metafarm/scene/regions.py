@@ -10,7 +10,7 @@ import shapely
 from shapely import Geometry
 
 from metafarm.common.arrays import Pair, Real
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.scene.medium import Medium
 
 MAX_COPIES = 100  # the most cells that one shape may reach into

@@ -18,11 +18,11 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from metafarm.common.errors import DatasetError, InputError, MetafarmError, SetupError
 from metafarm.common.storage import Location
 from metafarm.common.threads import in_background
 from metafarm.dataset.reader import UnknownSnapshot
 from metafarm.dataset.remote import TOKEN, is_loopback
+from metafarm.errors import DatasetError, InputError, MetafarmError, SetupError
 from metafarm.server import campaigns, datasets, models
 from metafarm.server.catalog import Catalog, NotFound
 from metafarm.server.guard import Guard, refusal

@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
-from metafarm.common.errors import DatasetError, MetafarmError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.schema import METADATA
+from metafarm.errors import DatasetError, MetafarmError
 from metafarm.formats.campaign import RECORD
 from metafarm.formats.model import MODEL
 

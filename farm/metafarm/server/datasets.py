@@ -13,8 +13,8 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from metafarm.common.arrays import Integers
-from metafarm.common.errors import InputError
 from metafarm.dataset.schema import points_of
+from metafarm.errors import InputError
 from metafarm.objectives.grammar import parse_columns, parse_orderby, parse_where
 from metafarm.server import encoding, query
 from metafarm.server.catalog import Catalog, ConfinedFolder, NotFound, reporting_damage

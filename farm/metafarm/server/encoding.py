@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from fastapi import Response
 from pydantic_core import to_json
 
-from metafarm.common.errors import InputError
 from metafarm.dataset.schema import PARQUET, matrix
+from metafarm.errors import InputError
 from metafarm.study import Study
 
 Format = Literal["json", "arrow", "parquet", "csv"]

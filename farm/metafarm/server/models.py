@@ -6,10 +6,10 @@ import pyarrow as pa
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
 from metafarm.common.strict import Spec
 from metafarm.dataset.schema import points_of
+from metafarm.errors import InputError
 from metafarm.formats.model import ModelRecord
 from metafarm.objectives.vocabulary import UNCERTAINTIES
 from metafarm.server.catalog import reporting_damage

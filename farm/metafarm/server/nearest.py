@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.common.strict import Spec
+from metafarm.errors import InputError
 from metafarm.objectives.functions import figure
 from metafarm.objectives.grammar import parse_columns, parse_expression, parse_where
 from metafarm.objectives.spectra import samples_in, spectrum_named

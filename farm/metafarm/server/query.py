@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metafarm.common.arrays import Integers
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.objectives.terms import Term
 from metafarm.server.expressions import ARROW_TYPES, evaluate, matches
 from metafarm.server.shards import BATCH_VALUES, DatasetView, row_values

@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder
+from metafarm.errors import DatasetError
 from metafarm.formats.model import MODEL
 from metafarm.server.catalog import reporting_damage
 

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import ClassVar, Protocol, runtime_checkable
 
-from metafarm.common.errors import SetupError, StudyError
+from metafarm.errors import SetupError, StudyError
 from metafarm.response import Response
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization

@@ -7,7 +7,7 @@ command makes the same dataset everywhere.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.scene import Scene
 from metafarm.solvers import SolverSpec, layered
 from metafarm.solvers.rcwa.spectrum import SHORT

@@ -10,7 +10,7 @@ from collections import defaultdict
 import numpy as np
 
 from metafarm.common.arrays import Flags, Real
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.study.dimensions import LATERAL, expressions
 from metafarm.study.expressions import Evaluator
 from metafarm.study.study import Study

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.study.expressions import Evaluator, parse
 from metafarm.study.sampling import sample
 from metafarm.study.study import Study

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from shapely import Geometry, Polygon
 
 from metafarm.common.arrays import Pair, Real
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.scene import AIR, Layer, Light, Macrocell, Medium, Scene, Substrate, paint
 from metafarm.scene.regions import Region, moved
 from metafarm.scene.shapes import Shape

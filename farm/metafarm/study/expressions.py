@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import simpleeval
 
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.study.messages import suggestion
 
 MAX_LENGTH, MAX_DEPTH = 500, 200

@@ -8,9 +8,9 @@ import numpy as np
 
 from metafarm.common.arrays import Complex, Real
 from metafarm.common.columns import AXES, axis_unit, find_axis, find_meaning, meaning
-from metafarm.common.errors import InputError
 from metafarm.common.tables import Table, read_table
 from metafarm.common.units import KNOWN, NANOMETRES, to_wavelengths, unit_named
+from metafarm.errors import InputError
 
 QUANTITIES = ("n", "k", "eps_re", "eps_im", "loss_tangent")
 EDGE = 1e-9  # the share by which a wavelength may lie outside its data, through rounding

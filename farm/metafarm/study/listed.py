@@ -7,9 +7,9 @@ import numpy as np
 
 from metafarm.common.arrays import Real
 from metafarm.common.columns import Column, find_column
-from metafarm.common.errors import InputError
 from metafarm.common.tables import Table
 from metafarm.common.units import NANOMETRES
+from metafarm.errors import InputError
 from metafarm.study.study import Study
 
 

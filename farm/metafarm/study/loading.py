@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError, MetafarmError, StudyError
+from metafarm.errors import InputError, MetafarmError, StudyError
 from metafarm.scene import Envelope, Medium, Scene
 from metafarm.study.masks import read_mask
 from metafarm.study.media import LookedUp, Material, look_up

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageChops, ImageOps
 
 from metafarm.common.arrays import Flags
-from metafarm.common.errors import InputError
 from metafarm.common.tables import Table, read_table
 from metafarm.common.text import read_lines
+from metafarm.errors import InputError
 
 MAX_PIXELS = 1 << 20
 MAX_STRIPS = 20_000  # a strip is an unbroken run of material pixels along y

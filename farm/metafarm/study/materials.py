@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from metafarm.common.arrays import Complex, Real
-from metafarm.common.errors import InputError, StudyError
+from metafarm.errors import InputError, StudyError
 from metafarm.study.index_tables import check_covers, read_permittivity
 from metafarm.study.messages import suggestion
 from metafarm.study.spec import MaterialSpec, Unit

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from metafarm.common.arrays import Complex, Real
-from metafarm.common.errors import InputError, StudyError
+from metafarm.errors import InputError, StudyError
 from metafarm.scene import Medium
 from metafarm.study.expressions import Evaluator
 from metafarm.study.materials import permittivity

@@ -5,8 +5,8 @@ from difflib import get_close_matches
 
 from pydantic import ValidationError
 
-from metafarm.common.errors import StudyError
 from metafarm.common.strict import Spec
+from metafarm.errors import StudyError
 
 
 def suggestion(word: str, known: Iterable[str], kind: str = "one of") -> str:

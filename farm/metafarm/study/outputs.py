@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.response import Response
 from metafarm.scene.light import Light, Order, Polarization
 from metafarm.study.messages import suggestion

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study.space import Space
 
 MAX_POINTS = 10_000_000

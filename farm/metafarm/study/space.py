@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from metafarm.common.arrays import Flags, Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study.constraints import meets
 from metafarm.study.expressions import Evaluator
 from metafarm.study.spec import Parameter

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from metafarm.common.arrays import Flags, Real
-from metafarm.common.errors import InputError, StudyError
+from metafarm.errors import InputError, StudyError
 from metafarm.scene import AIR, PEC, Envelope, Light, Scene
 from metafarm.scene.cell import Feature
 from metafarm.scene.layer import VERTICAL

@@ -18,7 +18,7 @@ import shapely
 from cachetools import LRUCache, cached
 
 from metafarm.common.arrays import Flags, Integers, Real
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.scene import Scene
 from metafarm.scene.symmetry import is_copy, polarization_map
 from metafarm.study.resonance_columns import copied_resonances

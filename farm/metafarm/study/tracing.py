@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.study.expressions import FUNCTIONS
 from metafarm.study.loading import load_study
 from metafarm.study.spec import Unit

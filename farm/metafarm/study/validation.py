@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.scene import Medium, Scene
 from metafarm.study.spec import StudySpec
 from metafarm.study.study import Study

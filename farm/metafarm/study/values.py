@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.study.expressions import Evaluator
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from metafarm.common.errors import StudyError
 from metafarm.common.text import read_lines
+from metafarm.errors import StudyError
 
 MAX_BYTES, MAX_DEPTH, MAX_NODES = 1 << 20, 20, 100_000
 _NO_BREAK = re.compile(r"(?:^|[-:,])[ \xa0]+", re.MULTILINE)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Location
+from metafarm.errors import InputError
 from metafarm.plots import png
 from metafarm.plots.fields import field_figure
 from metafarm.run.solve import Values, field_maps

@@ -7,8 +7,8 @@ from os import PathLike
 from typing import Any
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, Location, as_json
+from metafarm.errors import InputError
 from metafarm.formats.design import DESIGN, SWEEP_VERSION, current_design
 from metafarm.objectives.goals import band_figures
 from metafarm.objectives.spectra import spectrum_named

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError, StudyError
 from metafarm.common.units import NANOMETRES
+from metafarm.errors import InputError, StudyError
 from metafarm.study import Study
 from metafarm.study.dimensions import LATERAL, dimension_of, expressions, names_in
 from metafarm.study.expressions import Evaluator

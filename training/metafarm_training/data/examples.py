@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from metafarm.common.arrays import Flags, Integers, Real
-from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.remote import Served
 from metafarm.dataset.schema import Header, differences, digest, matrix, points_of
 from metafarm.dataset.writer import mixing_note
+from metafarm.errors import DatasetError
 from metafarm.formats.measured_error import MeasuredError
 from metafarm.study import Study
 from metafarm.study.copy_checks import holds_at

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError, SetupError, StudyError
 from metafarm.common.locks import exclusive
 from metafarm.common.progress import duration, progress_bar
 from metafarm.common.storage import Folder, Location, as_json
+from metafarm.errors import InputError, SetupError, StudyError
 from metafarm.formats.campaign import RECORD
 from metafarm.formats.design import DESIGN, DESIGN_FORMAT, Design
 from metafarm.objectives.goals import Objective, closest_to, objective_for, resonance_at
@@ -26,7 +26,7 @@ from metafarm.solvers import DEFAULT_SOLVER, SolverSpec, solver_names
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study
 from metafarm.sweeps.subject import reported
-from metafarm_training.campaign.report import write_report
+from metafarm_training.campaigns.report import write_report
 from metafarm_training.evaluation import figures
 from metafarm_training.models.loading import load_surrogate
 from metafarm_training.models.screening import predicted_columns, screen

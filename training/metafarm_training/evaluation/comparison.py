@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.ranges import require_in_range
 from metafarm.common.storage import Folder, Location, as_json
+from metafarm.errors import InputError
 from metafarm.formats.model import HISTORY
 from metafarm.plots import png
 from metafarm.study import Study

@@ -5,11 +5,11 @@ from typing import Any
 import pyarrow as pa
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.scratch import scratch_folder
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.dataset.schema import encode, parameter_columns
+from metafarm.errors import InputError
 from metafarm.plots import png
 from metafarm.run.checks import check
 from metafarm.run.simulate import choose_solver

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.special import huber
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study import Study
 from metafarm.study.messages import suggestion
 from metafarm.study.outputs import POWERS

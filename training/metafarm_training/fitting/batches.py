@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import MetafarmError
+from metafarm.errors import MetafarmError
 from metafarm_training.data.examples import Examples, Rows
 from metafarm_training.fitting.process import TrainingProcess
 from metafarm_training.networks import Network

@@ -26,12 +26,12 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import MetafarmError, SetupError
 from metafarm.common.progress import progress_bar
 from metafarm.common.scratch import scratch_folder
 from metafarm.common.storage import Folder
 from metafarm.common.threads import in_background
 from metafarm.dataset.remote import Served
+from metafarm.errors import MetafarmError, SetupError
 from metafarm.fleet.cluster import (
     Resources,
     connect,

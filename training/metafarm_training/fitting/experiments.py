@@ -5,9 +5,9 @@ from typing import Any
 
 from ray import tune
 
-from metafarm.common.errors import MetafarmError, SetupError
 from metafarm.common.scratch import scratch_folder
 from metafarm.common.storage import Folder
+from metafarm.errors import MetafarmError, SetupError
 from metafarm.fleet.cluster import environment, root_cause
 
 RESTARTS = 2  # of a trial whose process died

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm_training.data.examples import Examples, Rows
 from metafarm_training.fitting.batches import Batch, Batches, encode, tensors
 from metafarm_training.fitting.losses import loss_of

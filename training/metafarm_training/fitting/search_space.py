@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from metafarm.common.errors import InputError, StudyError
+from metafarm.errors import InputError, StudyError
 from metafarm.study.messages import explain, suggestion
 from metafarm.study.yamlfile import read_yaml
 from metafarm_training.recipes.recipe import Recipe

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import DatasetError, InputError
 from metafarm.common.locks import exclusive
 from metafarm.common.progress import progress_bar
 from metafarm.common.ranges import require_in_range
 from metafarm.common.storage import Folder, Location, as_json
 from metafarm.dataset.schema import differences, digest
+from metafarm.errors import DatasetError, InputError
 from metafarm.formats.model import HISTORY, MODEL, WEIGHTS
 from metafarm.study import Study
 from metafarm_training.data.examples import Datasets, Examples, open_examples

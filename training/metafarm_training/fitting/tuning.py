@@ -13,10 +13,10 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import BasicVariantGenerator
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.ranges import require_in_range
 from metafarm.common.storage import Folder, Location, as_json
+from metafarm.errors import InputError
 from metafarm.fleet.cluster import connect
 from metafarm_training.data.examples import Datasets, Shard, open_examples
 from metafarm_training.fitting.distributed import has_gpus

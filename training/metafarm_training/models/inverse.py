@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.study.sampling import sample
 from metafarm.study.symmetric_copies import find_cycles
 from metafarm_training.data.examples import Rows

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import S3, Location
 from metafarm.common.tables import read_table
@@ -15,6 +14,7 @@ from metafarm.common.units import require_passive, to_radians, to_ratio
 from metafarm.dataset import open_dataset
 from metafarm.dataset.remote import is_url
 from metafarm.dataset.schema import matrix, parameter_columns
+from metafarm.errors import InputError
 from metafarm.study.outputs import POWERS
 from metafarm_training.models.inverse import Inverse
 from metafarm_training.models.loading import load_inverse

@@ -1,7 +1,7 @@
 """Opens a stored model as a `Surrogate` or an `Inverse`."""
 
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Location
+from metafarm.errors import InputError
 from metafarm_training.models.inverse import Inverse
 from metafarm_training.models.model_folder import Model, read_model
 from metafarm_training.models.surrogate import Surrogate

@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 
 from metafarm.common.arrays import Flags, Real
-from metafarm.common.errors import DatasetError
 from metafarm.common.storage import Content, Folder, Location
 from metafarm.dataset.schema import Header, differences
+from metafarm.errors import DatasetError
 from metafarm.formats.model import MODEL, ModelRecord, find_model, weights_name
 from metafarm.study import Study
 from metafarm.study.symmetric_copies import Twin, find_twins

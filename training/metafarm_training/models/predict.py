@@ -8,12 +8,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Location
 from metafarm.dataset.exchange.exporting import export_folder
 from metafarm.dataset.points import Points
 from metafarm.dataset.schema import PARQUET
+from metafarm.errors import InputError
 from metafarm_training.models.loading import load_surrogate
 from metafarm_training.models.model_folder import Model
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import differential_evolution
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.objectives.goals import Objective
 from metafarm.objectives.vocabulary import UNCERTAINTIES
 from metafarm.study.sampling import sample

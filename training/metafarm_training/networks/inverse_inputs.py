@@ -35,7 +35,9 @@ class InverseInputs(Spec):
     columns: tuple[str, ...] = ()
     at: tuple[PositiveFloat, ...] = ()
     # A recipe's content identifies its fit, so the default is left out of a stored recipe.
-    huber_delta: PositiveFloat = Field(HUBER_DELTA, exclude_if=lambda value: value == HUBER_DELTA)
+    huber_delta: PositiveFloat = Field(
+        default=HUBER_DELTA, exclude_if=lambda value: value == HUBER_DELTA
+    )
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

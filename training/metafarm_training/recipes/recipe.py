@@ -18,8 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from metafarm.common.errors import InputError, StudyError
 from metafarm.common.strict import Spec
+from metafarm.errors import InputError, StudyError
 from metafarm.study import Study
 from metafarm.study.messages import explain, suggestion
 from metafarm.study.yamlfile import read_yaml

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 
 SUFFIXES = (".npz", ".mat", ".h5", ".hdf5")
 MAX_BYTES = 400 << 20  # the limit on the uncompressed size of a file's arrays

@@ -8,9 +8,9 @@ import numpy as np
 
 from metafarm.common.arrays import Complex, Real
 from metafarm.common.columns import AXES, find_axis, meaning, split_title
-from metafarm.common.errors import InputError
 from metafarm.dataset.exchange.array_files import Array, read_arrays
 from metafarm.dataset.exchange.naming import Naming, Sweep
+from metafarm.errors import InputError
 from metafarm.study.listed import in_study_unit, parameter_places
 from metafarm.study.messages import suggestion
 

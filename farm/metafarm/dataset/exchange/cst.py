@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from metafarm.common.errors import InputError
 from metafarm.common.tables import Table
 from metafarm.common.text import read_lines
+from metafarm.errors import InputError
 
 _PARAMETERS = re.compile(r'"?#\s*Parameters\s*=\s*\{(.*)\}')
 _TITLES = re.compile(r'"?#"*(?:Frequency|Wavelength|(?<=")\w)')

@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import METADATA, matrix
+from metafarm.errors import InputError
 
 
 @progress_bar("exporting")

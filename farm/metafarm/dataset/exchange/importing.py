@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 
 from metafarm.common.arrays import Complex, Flags, Integers, Real
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Folder, Location
 from metafarm.common.units import require_passive
@@ -19,6 +18,7 @@ from metafarm.dataset.exchange.array_sweeps import read_array_sweep
 from metafarm.dataset.exchange.naming import ENDINGS, Naming, Sweep
 from metafarm.dataset.exchange.sweeps import read_text_sweep
 from metafarm.dataset.schema import Header, matrix, points_of
+from metafarm.errors import InputError
 from metafarm.solvers import SolverSpec
 from metafarm.study import Study, load_study
 from metafarm.study.loading import StudySource, at_wavelengths

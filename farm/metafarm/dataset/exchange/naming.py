@@ -22,8 +22,8 @@ from metafarm.common.columns import (
     meaning,
     split_title,
 )
-from metafarm.common.errors import InputError
 from metafarm.common.units import KNOWN, require_passive, to_radians, to_ratio, to_wavelengths
+from metafarm.errors import InputError
 from metafarm.study import Study
 from metafarm.study.messages import suggestion
 from metafarm.study.outputs import POWERS

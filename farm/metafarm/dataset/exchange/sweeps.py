@@ -10,11 +10,11 @@ import numpy as np
 
 from metafarm.common.arrays import Complex, Integers, Real
 from metafarm.common.columns import AXES, find_axis, find_column, meaning
-from metafarm.common.errors import InputError
 from metafarm.common.tables import Table, table_parts
 from metafarm.common.units import GIGAHERTZ, NANOMETRES, unit_named
 from metafarm.dataset.exchange.cst import cst_blocks, is_cst
 from metafarm.dataset.exchange.naming import Naming, Sweep
+from metafarm.errors import InputError
 from metafarm.study.listed import listed_points, parameter_places
 from metafarm.study.spec import MAX_WAVELENGTHS
 

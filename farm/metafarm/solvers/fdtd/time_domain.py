@@ -18,7 +18,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from metafarm.common.arrays import Integers
-from metafarm.common.errors import SolverError, StudyError
+from metafarm.errors import SolverError, StudyError
 from metafarm.response import Response, energy_error, in_plane_wavenumber
 from metafarm.scene import Scene
 from metafarm.scene.cell import SWAP, Polarization

@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from metafarm.common.arrays import Complex, Real
-from metafarm.common.errors import SolverError
+from metafarm.errors import SolverError
 from metafarm.response import Response, energy_error
 from metafarm.scene import Scene
 from metafarm.scene.light import Polarization

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from metafarm.common.arrays import Complex
-from metafarm.common.errors import SolverError
+from metafarm.errors import SolverError
 from metafarm.response import Response, energy_error
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metafarm.common.arrays import Complex, Flags, Real
-from metafarm.common.errors import InputError, SolverError
+from metafarm.errors import InputError, SolverError
 from metafarm.response import Response, Scattering, energy_error
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization

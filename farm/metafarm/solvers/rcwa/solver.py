@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from metafarm.common.errors import SolverError, StudyError
+from metafarm.errors import SolverError, StudyError
 from metafarm.response import Response
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization

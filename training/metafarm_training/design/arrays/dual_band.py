@@ -7,7 +7,6 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Location
 from metafarm.common.units import NANOMETRES
 from metafarm.devices.lattice import Lattice
@@ -15,6 +14,7 @@ from metafarm.devices.layout import Layout
 from metafarm.devices.library import jones_matrices
 from metafarm.devices.near_field import NearFieldHologram
 from metafarm.devices.results import new_device
+from metafarm.errors import InputError
 from metafarm.run import checks
 from metafarm.run.simulate import choose_solver
 from metafarm.solvers import DEFAULT_SOLVER

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.common.errors import InputError
 from metafarm.common.progress import progress_bar
 from metafarm.common.storage import Location
+from metafarm.errors import InputError
 from metafarm.optics.far_field import FarField
 from metafarm.optics.images import read_target
 from metafarm.optics.phase_retrieval import far_field_levels

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from metafarm.common.arrays import Complex, Integers, Real
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Location
 from metafarm.common.units import NANOMETRES
 from metafarm.devices import pillars
 from metafarm.devices.lattice import Lattice
 from metafarm.devices.library import wavelength_inside
 from metafarm.devices.results import Device, new_device
+from metafarm.errors import InputError
 from metafarm.optics.far_field import FarField
 from metafarm.optics.propagation import Waves
 from metafarm.run.simulate import choose_solver

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from metafarm.common.arrays import Integers, Real
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.remote import is_url
@@ -17,6 +16,7 @@ from metafarm.dataset.schema import METADATA, Header, digest
 from metafarm.devices.lattice import Lattice
 from metafarm.devices.library import Library, jones_matrices, sweep_points
 from metafarm.devices.matching import LEVEL_PHASES
+from metafarm.errors import InputError
 from metafarm.formats.model import MODEL
 from metafarm.run.checks import check, place_for
 from metafarm.run.simulate import choose_solver, simulate

@@ -7,7 +7,6 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from metafarm.common.arrays import Integers
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Location
 from metafarm.common.units import NANOMETRES
 from metafarm.devices.lattice import Aperture, Lattice, Outline
@@ -17,6 +16,7 @@ from metafarm.devices.matching import Rules
 from metafarm.devices.profiles import ProfileSource, read_profile
 from metafarm.devices.results import new_device
 from metafarm.devices.wanted import Zone
+from metafarm.errors import InputError
 from metafarm.run.simulate import choose_solver
 from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy

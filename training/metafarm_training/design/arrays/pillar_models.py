@@ -3,9 +3,9 @@
 import numpy as np
 
 from metafarm.common.arrays import Real
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Location
 from metafarm.devices.layout import Layout
+from metafarm.errors import InputError
 from metafarm.scene.symmetry import is_copy
 from metafarm_training.models.loading import load_surrogate
 from metafarm_training.networks.sites import SiteNetwork

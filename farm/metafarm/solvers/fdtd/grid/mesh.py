@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metafarm.common.arrays import Pair, Real
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.scene import Layer, Medium, Scene
 from metafarm.solvers.fdtd.grid.axis import Axis, divide, graded_axis, wanted_steps
 from metafarm.solvers.fdtd.grid.crystals import is_turned

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from metafarm.common.arrays import Complex, Integers, Pair, Real
-from metafarm.common.errors import FieldsDiverged
+from metafarm.errors import FieldsDiverged
 from metafarm.response import Monitor, Scattering, grazing, scatter
 from metafarm.scene import Scene
 from metafarm.scene.symmetry import find_mirror

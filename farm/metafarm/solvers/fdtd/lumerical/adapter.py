@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from metafarm.common.errors import LicenceBusy, SetupError, SolverCrash
+from metafarm.errors import LicenceBusy, SetupError, SolverCrash
 from metafarm.scene import Scene
 from metafarm.solvers.fdtd.cost import Cost
 from metafarm.solvers.fdtd.grid.crystals import is_turned

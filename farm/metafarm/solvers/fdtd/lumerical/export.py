@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from metafarm.common.errors import StudyError
+from metafarm.errors import StudyError
 from metafarm.response import in_plane_wavenumber
 from metafarm.scene import Scene
 from metafarm.scene.cell import Polarization

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.constants import mu_0, speed_of_light
 
 from metafarm.common.arrays import Complex, Flags, Real
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.response import Monitor, scatter
 from metafarm.solvers.fdtd.grid.probes import Probe, Samples
 from metafarm.solvers.fdtd.grid.run import Outcome

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.common.errors import LicenceBusy, MetafarmError, SetupError, SolverCrash, SolverError
+from metafarm.errors import LicenceBusy, MetafarmError, SetupError, SolverCrash, SolverError
 from metafarm.solvers.fdtd.lumerical.calls import Call
 from metafarm.solvers.fdtd.lumerical.processes import Processes, lumerical_children
 

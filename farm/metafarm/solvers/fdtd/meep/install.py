@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_data_path
 
-from metafarm.common.errors import SetupError
 from metafarm.common.threads import in_background
+from metafarm.errors import SetupError
 
 VERSION = "1.34"
 # PyPI's `meep` is an unrelated package, so the name alone proves nothing.
@@ -45,7 +45,15 @@ def find_meep() -> Meep:
 
 
 def setup_meep(python: Path | None = None, *, mpi: bool = False) -> Meep:
-    """Install MEEP unless one works already, or adopt the one that `python` can import."""
+    """Install MEEP from conda-forge, unless one works already.
+
+    Args:
+        python: A Python program that can import MEEP. Its MEEP is used, and nothing is installed.
+        mpi: Install the build that can use several cores for one structure.
+
+    Returns:
+        The MEEP that the solver will use.
+    """
     home().mkdir(parents=True, exist_ok=True)
     with FileLock(home() / "setup.lock"):
         if python is None:

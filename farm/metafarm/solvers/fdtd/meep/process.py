@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import psutil
 
-from metafarm.common.errors import SolverCrash, SolverError
+from metafarm.errors import SolverCrash, SolverError
 from metafarm.solvers.fdtd.meep import child
 from metafarm.solvers.fdtd.meep.install import Meep, environment
 

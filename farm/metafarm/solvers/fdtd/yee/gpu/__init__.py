@@ -5,7 +5,7 @@ import os
 import sys
 from importlib.util import find_spec
 
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.solvers import GPU_SWITCH, gpus_allowed
 
 INSTALL = "Run `pip install 'metafarm[gpu]'`."

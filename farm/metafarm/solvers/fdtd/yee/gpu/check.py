@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import shapely
 
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.scene import AIR, PEC, Layer, Light, Medium, Pole, Region, Scene
 from metafarm.solvers.fdtd.grid.run import Run
 from metafarm.solvers.fdtd.grid.sources import Source

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metafarm.common.arrays import Complex
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.solvers.fdtd.yee.gpu import REMEDY, kernel, target
 from metafarm.solvers.fdtd.yee.gpu.image import WARP, Image, Kind
 from metafarm.solvers.fdtd.yee.gpu.target import SIMULATED, cuda, fill_device

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from metafarm.common.arrays import Complex
-from metafarm.common.errors import SetupError
+from metafarm.errors import SetupError
 from metafarm.solvers.fdtd.yee.gpu import REMEDY
 from metafarm.solvers.fdtd.yee.gpu.device import Device, Launch, Resident
 from metafarm.solvers.fdtd.yee.gpu.image import Image

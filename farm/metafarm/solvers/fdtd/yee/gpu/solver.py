@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from metafarm.common.errors import FieldsDiverged
+from metafarm.errors import FieldsDiverged
 from metafarm.scene import Scene
 from metafarm.solvers.fdtd.grid.run import Recording, Run, Stepper, settle
 from metafarm.solvers.fdtd.yee.cpu import YeeStepper

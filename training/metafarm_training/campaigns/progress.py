@@ -6,7 +6,7 @@ from metafarm.common.progress import Bar
 from metafarm.common.storage import Folder
 from metafarm.formats.campaign import Record
 from metafarm.run.summary import last_run
-from metafarm_training.campaign.plan import SIMULATING
+from metafarm_training.campaigns.plan import SIMULATING
 
 POLL_SECONDS = 1.0
 

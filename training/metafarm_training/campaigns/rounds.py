@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from metafarm.common.errors import SolverError
 from metafarm.common.storage import Folder
 from metafarm.dataset.schema import METADATA
+from metafarm.errors import SolverError
 from metafarm.formats.campaign import Record
 from metafarm.formats.model import MODEL
 from metafarm.run.generate import Progress
 from metafarm.study.sampling import find_rows
-from metafarm_training.campaign.next_round import pick_round
-from metafarm_training.campaign.plan import EARLY_EFFORT, Plan
+from metafarm_training.campaigns.next_round import pick_round
+from metafarm_training.campaigns.plan import EARLY_EFFORT, Plan
 from metafarm_training.data.examples import Examples, open_examples
 from metafarm_training.evaluation.metrics import score
 from metafarm_training.fitting.placement import Fitter

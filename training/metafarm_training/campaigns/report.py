@@ -7,16 +7,16 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, as_json
 from metafarm.dataset import open_dataset
+from metafarm.errors import InputError
 from metafarm.formats.campaign import REPORT, SUMMARY, SUMMARY_VERSION, Record
 from metafarm.formats.design import DESIGN, DESIGN_FORMAT
 from metafarm.plots import cell_figure, png
 from metafarm.run.dataset_error import large_error
 from metafarm.run.summary import datasets_in, summarise
 from metafarm.study import Study
-from metafarm_training.campaign.rounds import unseen_test_rows
+from metafarm_training.campaigns.rounds import unseen_test_rows
 from metafarm_training.data.examples import open_examples
 from metafarm_training.evaluation import figures
 from metafarm_training.models.loading import load_surrogate

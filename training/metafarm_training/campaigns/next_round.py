@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from metafarm.common.errors import InputError
+from metafarm.errors import InputError
 from metafarm.formats.campaign import Record
 from metafarm.study.symmetric_copies import find_twins
-from metafarm_training.campaign.acquisition import PointChooser
-from metafarm_training.campaign.plan import Plan
+from metafarm_training.campaigns.acquisition import PointChooser
+from metafarm_training.campaigns.plan import Plan
 from metafarm_training.fitting.train import MIN_STRUCTURES
 from metafarm_training.models.loading import load_surrogate
 

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from metafarm.common.errors import InputError
 from metafarm.common.ranges import require_in_range
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.points import Points, read_points
 from metafarm.dataset.schema import Header
+from metafarm.errors import InputError
 from metafarm.objectives.goals import objective_for
 from metafarm.run.placement import Automatic
 from metafarm.run.simulate import choose_solver
 from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import Study
-from metafarm_training.campaign.plan import Limits, Plan
+from metafarm_training.campaigns.plan import Limits, Plan
 from metafarm_training.fitting.train import MIN_STRUCTURES
 from metafarm_training.models.loading import kind_of, load_surrogate
 from metafarm_training.models.surrogate import Surrogate

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import get_args
 
-from metafarm.common.errors import DatasetError, InputError
 from metafarm.common.locks import exclusive
 from metafarm.common.progress import Bar, progress_bar
 from metafarm.common.ranges import require_in_range
@@ -13,6 +12,7 @@ from metafarm.common.storage import Folder
 from metafarm.dataset import Dataset, open_dataset
 from metafarm.dataset.schema import METADATA, Header
 from metafarm.dataset.writer import require_same
+from metafarm.errors import DatasetError, InputError
 from metafarm.formats.campaign import RECORD, REPORT, SUMMARY, Record
 from metafarm.formats.model import HISTORY, MODEL
 from metafarm.jobs.rows import Rows
@@ -21,12 +21,12 @@ from metafarm.run.generate import generate
 from metafarm.run.placement import Automatic, estimate_for
 from metafarm.run.replay import Replay
 from metafarm.study import Study
-from metafarm_training.campaign.acquisition import Strategy
-from metafarm_training.campaign.options import Options, Watch, make_plan
-from metafarm_training.campaign.plan import SIMULATING, Plan
-from metafarm_training.campaign.progress import FolderWatcher
-from metafarm_training.campaign.report import write_report
-from metafarm_training.campaign.rounds import run_round
+from metafarm_training.campaigns.acquisition import Strategy
+from metafarm_training.campaigns.options import Options, Watch, make_plan
+from metafarm_training.campaigns.plan import SIMULATING, Plan
+from metafarm_training.campaigns.progress import FolderWatcher
+from metafarm_training.campaigns.report import write_report
+from metafarm_training.campaigns.rounds import run_round
 from metafarm_training.fitting.placement import in_process, is_small, one_thread
 
 SMALL_ROWS = 64  # the largest budget, drafts included, that may run without Ray
@@ -123,7 +123,7 @@ def _run_here(plan: Plan, bar: Bar, watch: Watch | None) -> None:
 
 def _run_on_tune(plans: dict[str, Plan], root: Folder, watchers: list[Watch]) -> None:
     """Run campaigns as Ray Tune trials. The watchers see the first that is unfinished."""
-    from metafarm_training.campaign.trials import run_campaigns
+    from metafarm_training.campaigns.trials import run_campaigns
 
     def watch() -> None:
         *earlier, last = plans.values()

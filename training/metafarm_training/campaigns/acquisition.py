@@ -12,7 +12,7 @@ from metafarm.objectives.goals import Objective
 from metafarm.study import Study
 from metafarm.study.sampling import MAX_POINTS, find_rows, sample
 from metafarm.study.symmetric_copies import Twin
-from metafarm_training.campaign.batch_selection import METHODS, Pool, thinned
+from metafarm_training.campaigns.batch_selection import METHODS, Pool, thinned
 from metafarm_training.data.examples import structure_keys
 from metafarm_training.models.screening import screen
 from metafarm_training.models.surrogate import Surrogate

@@ -9,12 +9,12 @@ from typing import Any
 import ray
 from ray import tune
 
-from metafarm.common.errors import MetafarmError
 from metafarm.common.storage import Folder
+from metafarm.errors import MetafarmError
 from metafarm.fleet import Fleet
 from metafarm.fleet.cluster import is_private, possible_nodes
-from metafarm_training.campaign.plan import Plan
-from metafarm_training.campaign.rounds import run_round
+from metafarm_training.campaigns.plan import Plan
+from metafarm_training.campaigns.rounds import run_round
 from metafarm_training.fitting.distributed import has_gpus, training_group
 from metafarm_training.fitting.experiments import run_trials
 from metafarm_training.fitting.placement import Fitter, choosing_fitter

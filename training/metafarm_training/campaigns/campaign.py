@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from metafarm.common.errors import InputError
 from metafarm.common.storage import Folder, Location
 from metafarm.dataset.points import Points
+from metafarm.errors import InputError
 from metafarm.formats.campaign import RECORD, REPORT, SUMMARY, Record
 from metafarm.solvers import DEFAULT_SOLVER
 from metafarm.solvers.settings import Accuracy
 from metafarm.study import load_study
 from metafarm.study.loading import StudySource
-from metafarm_training.campaign.acquisition import Strategy
-from metafarm_training.campaign.options import DEFAULT_ROUNDS, Options, Watch
-from metafarm_training.campaign.report import write_comparison
-from metafarm_training.campaign.running import run_to_the_end
+from metafarm_training.campaigns.acquisition import Strategy
+from metafarm_training.campaigns.options import DEFAULT_ROUNDS, Options, Watch
+from metafarm_training.campaigns.report import write_comparison
+from metafarm_training.campaigns.running import run_to_the_end
 from metafarm_training.recipes.recipe import DEFAULT_RECIPE, RecipeSource
 
 

@@ -1,0 +1,21 @@
+# The public names. lazy_loader reads this list, and loads each name on its first use.
+from .campaigns.campaign import campaign as campaign
+from .campaigns.campaign import compare_campaigns as compare_campaigns
+from .design.arrays.dual_band import design_dual_band as design_dual_band
+from .design.arrays.hologram import design_deflector as design_deflector
+from .design.arrays.hologram import design_hologram as design_hologram
+from .design.arrays.metalens import design_metalens as design_metalens
+from .design.best import design_best as design_best
+from .design.best import design_resonance as design_resonance
+from .design.best import design_spectrum as design_spectrum
+from .evaluation.comparison import compare as compare
+from .evaluation.evaluate import evaluate as evaluate
+from .fitting.train import train as train
+from .fitting.tuning import tune as tune
+from .interop import export_model as export_model
+from .interop import torch_dataset as torch_dataset
+from .models.invert import invert as invert
+from .models.loading import load_inverse as load_inverse
+from .models.loading import load_model as load_model
+from .models.loading import load_surrogate as load_surrogate
+from .models.predict import predict as predict
