@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INPUTS := pyproject.toml constraints.txt .python-version
 
-.PHONY: install demo test test-hosts lint browser network docs pins
+.PHONY: install demo test test-hosts lint browser network meep docs pins
 
 # Where MEEP cannot be installed, this says why and goes on.
 install: .venv/installed
@@ -34,21 +34,25 @@ browser:
 		{ [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --yes chromium; }
 
 # Test hosts are made with iproute2, and only by root. For other users their tests are skipped.
-network:
+network: browser
 	-[ "$$(id -u)" != 0 ] || command -v ip || \
 		{ apt-get update -qq && apt-get install -qq --yes iproute2; }
 
-test: lint browser network
+meep: .venv/installed-dev
 	$(BIN)/metafarm setup meep
+
+# The tests start hundreds of processes, and none should have to compile the source.
+test: .venv/installed-dev
+	$(MAKE) --jobs 3 lint network meep
+	$(BIN)/python -m compileall -q farm training
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 # The long proofs on separate hosts, as root on Debian or Ubuntu. See docs/clusters.md.
 HOST_PACKAGES := iproute2 munge openssh-client openssh-server openssl rsync slurm-client slurmctld \
 	slurmd vde-switch vde-wirefilter
-test-hosts: .venv/installed-dev
+test-hosts: meep
 	bash tests/hosts/install-packages.sh $(HOST_PACKAGES)
 	$(BIN)/pip download --quiet --dest .tools/wheels uv==$$(.tools/bin/uv --version | cut -d' ' -f2)
-	$(BIN)/metafarm setup meep
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/hosts/test_*.py tests/hosts/proof_*.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/scaling.py
 
