@@ -7,12 +7,12 @@ import sys
 import pytest
 
 from metafarm.common.locks import exclusive
-from metafarm.common.storage import Folder
+from metafarm.common.storage import Folder, as_json
 
 # Rewrites two files in a loop, interrupts itself at a random moment, and prints what they hold.
 WRITER = """
 import itertools, json, os, random, signal, sys, threading
-from metafarm.common.storage import Folder, as_json
+from metafarm.common.storage import Folder, as_json, as_json
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 folder, names, found = Folder.at(sys.argv[1]), ["device.json", "trials.json"], []
@@ -48,3 +48,19 @@ def test_a_user_s_object_is_not_taken_for_a_lease(s3):
     with exclusive(folder):
         pass
     assert folder.names() == ["_lease-notes.txt"]
+
+
+@pytest.mark.parametrize("rows", [1, 1_000_000])
+def test_a_file_that_is_replaced_on_s3_while_it_is_read_comes_whole(s3, monkeypatch, rows):
+    folder, opening = Folder.at(f"s3://farm/replaced-{rows}"), Folder.open
+    folder.write_json("_progress.json", {"wanted": 1000})
+
+    def replace_after_opening(self, name):
+        monkeypatch.undo()
+        file = opening(self, name)
+        with self.create(name) as new:
+            new.write(as_json({"wanted": rows}))
+        return file
+
+    monkeypatch.setattr(Folder, "open", replace_after_opening)
+    assert folder.read_json("_progress.json")["wanted"] == rows

@@ -95,8 +95,16 @@ class Folder:
             return self.filesystem.open_input_file(self.path(name))
 
     def read(self, name: str) -> bytes:
-        with self.open(name) as file, self._explained("read", name):
-            return file.read()
+        """Read a whole file, even if a running command replaces it meanwhile."""
+        while True:
+            with self.open(name) as file, self._explained("read", name):
+                data = file.read()
+                # On S3, Arrow asks for the size and then for that many bytes. A file that has
+                # grown in between is cut short. Parquet shards are never replaced.
+                if self.is_local or name.endswith(".parquet"):
+                    return data
+                if self.filesystem.get_file_info(self.path(name)).size in (len(data), None):
+                    return data
 
     def read_json(self, name: str, version: int | None = None) -> Any:
         """Read a JSON file. `version` is the newest format version that this release can read."""

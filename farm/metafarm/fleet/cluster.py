@@ -90,7 +90,8 @@ def addable_nodes() -> list[Resources]:
     nodes: list[Resources] = []
     for name, kind in config["available_node_types"].items():
         # Ray's local provider states no resources, so its nodes are taken to be all alike.
-        resources = kind.get("resources") or next(iter(live[name] or live_nodes()), {"CPU": 1.0})
+        seen: list[Resources] = live[name] or live_nodes() or [{"CPU": 1.0}]
+        resources: Resources = kind.get("resources") or seen[0]
         limit = kind.get("max_workers", 0 if name == config["head_node_type"] else most)
         nodes += [resources] * min(limit - len(live[name]), room)
     return _usable(nodes)
