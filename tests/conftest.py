@@ -23,7 +23,8 @@ STARTS_RAY = (
     "server_training",
     "gpu_fleet",
 )
-BESIDE_RAY = ("test_invariance", "test_conformance")  # so that both processes take about as long
+# These join the tests that start Ray, so that both processes take about as long.
+BESIDE_RAY = ("test_invariance", "test_conformance", "test_fields")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -52,6 +53,8 @@ def outside_contacts(tmp_path_factory):
         patch.setenv("PYTHONPATH", str(PLUGINS), prepend=os.pathsep)
         patch.setenv("OUTSIDE_CONTACTS", str(log))
         patch.setenv("STAND_IN_LOG", str(log.with_name("licences")))
+        # At Ray's usual low priority, its workers would wait for the other test process.
+        patch.setenv("RAY_worker_niceness", "0")
         patch.delenv("RAY_ADDRESS", raising=False)
         yield log
 

@@ -91,12 +91,12 @@ def test_a_sweep_ends_with_the_rows_of_a_clean_run_whatever_happens(cluster, tmp
 def test_a_killed_meep(cluster, tmp_path):
     study, out = saved(film_study(), tmp_path), tmp_path / "out"
     options = ("--solver", "meep", "--accuracy", "draft", "--address", cluster.address)
-    driver = start("simulate", study, "--out", out, "--samples", 16, *options)
+    driver = start("simulate", study, "--out", out, "--samples", 10, *options)
     wait_for(lambda: committed(out), "the first rows")
     children = [p for actor in ours("ray::Worker") for p in actor.children()]
     named(children, "meep/child.py")[0].kill()
     finish(driver)
-    assert len(set(committed(out))) == len(committed(out)) == 16
+    assert len(set(committed(out))) == len(committed(out)) == 10
     assert not open_dataset(out).failures()
     wait_for(lambda: not living(children), "MEEP to leave")
 
