@@ -80,7 +80,7 @@ class Command(click.Command):
 
     def _parameter(self, argument: Argument) -> click.Parameter:
         name, required = argument.name, argument.default is REQUIRED
-        settings = _reading(name, argument.types) | {"required": required}
+        settings: dict[str, Any] = _reading(name, argument.types) | {"required": required}
         if name in self.positional:
             count = -1 if settings.pop("multiple", False) else 1
             settings["metavar"] = self.flags.get(name)
