@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -56,9 +56,11 @@ def require_same(stored: Header, wanted: Header, folder: Folder) -> None:
         )
 
 
-def mixing_note(dataset: Dataset, labels: Iterable[str]) -> str:
-    """Explain that the rows with these `solver` labels come from another revision than the rest."""
+def mixing_note(dataset: Dataset, rows: pa.Table) -> str:
+    """Return a warning if some of these rows come from another revision, or an empty string."""
     header = dataset.header
+    if not (labels := set(rows["solver"].unique().to_pylist()) - {header.solver.name}):
+        return ""
     return (
         f"{dataset.folder} was begun with revision {header.revision} of {header.solver.name}, and "
         f"now also has rows of another revision, whose `solver` column says "
@@ -139,10 +141,9 @@ class Writer:
         self.folder.write(name, data)
 
     def _warn_of_mixing(self, table: pa.Table) -> None:
-        others = set(table["solver"].unique().to_pylist()) - {self.header.solver.name}
-        if others and not self._has_warned:
+        if not self._has_warned and (note := mixing_note(self.dataset, table)):
             self._has_warned = True
-            log.warning("%s", mixing_note(self.dataset, others))
+            log.warning("%s", note)
 
     def _describe(self, failure: Failure) -> str:
         entry = {

@@ -187,8 +187,8 @@ def load_examples(datasets: Sequence[Dataset], *, unconverged: bool = False) -> 
         _index(dataset, ["id", "status", "solver", *study.spec.parameters]) for dataset in datasets
     ]
     for dataset, (index, _) in zip(datasets, indexes, strict=True):
-        if others := set(index["solver"].unique().to_pylist()) - {dataset.header.solver.name}:
-            _warn_once(mixing_note(dataset, others))
+        if note := mixing_note(dataset, index):
+            _warn_once(note)
     table = pa.concat_tables(table for table, _ in indexes)
     counts = np.array([count for _, counts in indexes for count in counts], int)
     settled = pc.equal(table["status"], "ok").to_numpy()
